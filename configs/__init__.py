@@ -1,0 +1,1 @@
+"""The Hydra configs, shipped as offrl_torch.configs."""

@@ -1,0 +1,47 @@
+"""Offline reinforcement learning: a better policy from logs, and what it is worth."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from offrl_torch.data.collection import collect as collect
+    from offrl_torch.data.dataset import Dataset as Dataset
+    from offrl_torch.data.loading import load_dataset as load_dataset
+    from offrl_torch.engine.run_folder import load_critic as load_critic
+    from offrl_torch.engine.run_folder import load_policy as load_policy
+    from offrl_torch.evaluation.estimate import Estimate as Estimate
+    from offrl_torch.evaluation.estimate import evaluate as evaluate
+    from offrl_torch.evaluation.rollouts import rollout as rollout
+    from offrl_torch.nets.policy import Policy as Policy
+    from offrl_torch.trainers.bc import BC as BC
+    from offrl_torch.trainers.cql import CQL as CQL
+    from offrl_torch.trainers.fqe import FQE as FQE
+    from offrl_torch.trainers.iql import IQL as IQL
+    from offrl_torch.trainers.pspi import PSPI as PSPI
+    from offrl_torch.trainers.rebrac import ReBRAC as ReBRAC
+    from offrl_torch.trainers.td3bc import TD3BC as TD3BC
+
+# Names are imported on first use, so that `offrl --help` does not wait for PyTorch.
+_HOMES = {
+    "Dataset": "data.dataset",
+    "load_dataset": "data.loading",
+    "collect": "data.collection",
+    "Policy": "nets.policy",
+    "load_policy": "engine.run_folder",
+    "load_critic": "engine.run_folder",
+    "Estimate": "evaluation.estimate",
+    "evaluate": "evaluation.estimate",
+    "rollout": "evaluation.rollouts",
+    **{name: f"trainers.{name.lower()}" for name in ("BC", "CQL", "FQE", "IQL", "PSPI", "ReBRAC", "TD3BC")},
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,1 @@
+"""Logged transitions: checking, reading, collecting and packing them."""

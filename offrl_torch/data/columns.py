@@ -1,0 +1,73 @@
+"""Checks on one column of a log. Each error names the column, the row and the cause."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete, Space
+from numpy.typing import ArrayLike
+
+LARGEST = float(np.finfo(np.float32).max)
+MOST_INFERRED_STATES = 1_000_000
+
+
+def refuse(name: str, values: np.ndarray, bad: np.ndarray, cause: str) -> None:
+    """Raises for the first row in which `bad` holds."""
+    if bad.any():
+        first = tuple(np.argwhere(bad)[0])
+        raise ValueError(f"{name}, row {first[0]}: {values[first]} {cause}")
+
+
+def numbers(name: str, values: ArrayLike) -> np.ndarray:
+    """An array of rows of finite numbers."""
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} is ragged: its rows differ in length") from error
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold numbers, not {array.dtype}")
+    if array.ndim == 0:
+        raise ValueError(f"{name} must have one row a transition, not a single number")
+    if array.dtype.kind == "f" and array.size and not -LARGEST <= float(array.min()) <= float(array.max()) <= LARGEST:
+        refuse(name, array, ~np.isfinite(array), "is not a finite number")
+        refuse(name, array, np.abs(array) > LARGEST, "is beyond the range of float32")
+    return array
+
+
+def scalars(name: str, array: np.ndarray) -> np.ndarray:
+    """(N,) from (N,) or (N, 1)."""
+    if array.shape[1:] not in ((), (1,)):
+        raise ValueError(f"{name} must have shape (N,) or (N, 1), not {array.shape}")
+    return array.reshape(-1)
+
+
+def flags(name: str, array: np.ndarray) -> np.ndarray:
+    array = scalars(name, array)
+    refuse(name, array, (array != 0) & (array != 1), "is neither true nor false")
+    return array.astype(bool)
+
+
+def infer_space(*arrays: np.ndarray) -> Box | Discrete:
+    """One integer a row is Discrete. Anything else is a Box without bounds."""
+    shape = arrays[0].shape[1:]
+    if shape not in ((), (1,)) or any(array.dtype.kind == "f" for array in arrays):
+        return Box(-np.inf, np.inf, shape or (1,))
+    low, high = min(int(array.min()) for array in arrays), max(int(array.max()) for array in arrays)
+    return Discrete(high - low + 1, start=low)
+
+
+def supported(name: str, space: Space[Any]) -> Box | Discrete:
+    if not isinstance(space, Box | Discrete):
+        raise ValueError(f"{name} must be a Box or a Discrete space, not {space}")
+    return space
+
+
+def conform(name: str, array: np.ndarray, space: Box | Discrete) -> np.ndarray:
+    """Rows in the space's shape: int64 members of a Discrete, or floats for a Box, whose bounds are not checked."""
+    if isinstance(space, Discrete):
+        array, start = scalars(name, array), int(space.start)
+        outside = (array < start) | (array >= start + int(space.n))
+        refuse(name, array, outside | (array % 1 != 0), f"is not in {space}")
+        return array.astype(np.int64)
+    if array.shape[1:] != space.shape and not {array.shape[1:], space.shape} <= {(), (1,)}:
+        raise ValueError(f"{name} has rows of shape {array.shape[1:]}, but the space has shape {space.shape}")
+    return array.reshape(len(array), *space.shape).astype(np.promote_types(array.dtype, np.float32))

@@ -1,0 +1,144 @@
+"""Logged transitions, checked, in the user's own units."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete, Space
+from numpy.typing import ArrayLike
+
+from offrl_torch.data import columns
+from offrl_torch.envs.recipe import EnvRecipe
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """One row a transition, in episode order. Build one with `from_arrays` or `load_dataset`."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_observations: np.ndarray
+    terminations: np.ndarray
+    truncations: np.ndarray
+    propensities: np.ndarray | None
+    observation_space: Box | Discrete
+    action_space: Box | Discrete
+    action_labels: np.ndarray | None  # the discrete actions that a policy may answer, in order
+    name: str = "arrays"
+    env: EnvRecipe | None = None
+    reference_returns: tuple[float, float] | None = None  # the returns that score 0 and 100
+
+    @classmethod
+    def from_arrays(
+        cls,
+        observations: ArrayLike,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_observations: ArrayLike,
+        terminations: ArrayLike,
+        truncations: ArrayLike | None = None,
+        propensities: ArrayLike | None = None,
+        observation_space: Space[Any] | None = None,
+        action_space: Space[Any] | None = None,
+    ) -> "Dataset":
+        """Checks and copies the columns. Either flag ends an episode; a last row with neither is truncated."""
+        given = {
+            "observations": observations,
+            "actions": actions,
+            "rewards": rewards,
+            "next_observations": next_observations,
+            "terminations": terminations,
+        }
+        optional = {"truncations": truncations, "propensities": propensities}
+        given |= {name: values for name, values in optional.items() if values is not None}
+        log = {name: columns.numbers(name, values) for name, values in given.items()}
+        rows = len(log["rewards"])
+        for name, array in log.items():
+            if len(array) != rows:
+                raise ValueError(f"{name} has {len(array)} rows, but rewards has {rows}")
+            if array.size == 0:
+                raise ValueError(f"the dataset is empty: {name} has shape {array.shape}")
+
+        if observation_space is None:
+            observation_space = _infer_observation_space(log["observations"], log["next_observations"])
+        observation_space = columns.supported("observation_space", observation_space)
+        for name in ("observations", "next_observations"):
+            log[name] = columns.conform(name, log[name], observation_space)
+        log["actions"], action_space, labels = _actions(log["actions"], action_space)
+        log["rewards"] = columns.scalars("rewards", log["rewards"]).astype(np.float64)
+        for name in ("terminations", "truncations"):
+            log[name] = columns.flags(name, log.get(name, np.zeros(rows, bool)))
+        log["truncations"][-1] |= not log["terminations"][-1]
+        if "propensities" in log:
+            log["propensities"] = _propensities(log["propensities"], discrete=labels is not None)
+        for array in log.values():
+            array.flags.writeable = False
+        checked: dict[str, Any] = {"propensities": None, **log}
+        return cls(**checked, observation_space=observation_space, action_space=action_space, action_labels=labels)
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.name}: {len(self):,} transitions in {self.num_episodes:,} episodes)"
+
+    @cached_property
+    def episode_starts(self) -> np.ndarray:
+        """The first row of each episode."""
+        return np.append(0, np.flatnonzero((self.terminations | self.truncations)[:-1]) + 1)
+
+    @property
+    def episode_lengths(self) -> np.ndarray:
+        return np.diff(self.episode_starts, append=len(self))
+
+    @property
+    def num_episodes(self) -> int:
+        return len(self.episode_starts)
+
+    @property
+    def episode_returns(self) -> np.ndarray:
+        """The undiscounted return of each episode."""
+        return np.add.reduceat(self.rewards, self.episode_starts)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the transitions, by which a resumed run knows its data."""
+        digest = hashlib.sha256()
+        for name in ("observations", "actions", "rewards", "next_observations", "terminations", "truncations"):
+            digest.update(np.ascontiguousarray(getattr(self, name)).data)
+        return digest.hexdigest()
+
+
+def _infer_observation_space(observations: np.ndarray, next_observations: np.ndarray) -> Box | Discrete:
+    space = columns.infer_space(observations, next_observations)
+    if isinstance(space, Discrete) and space.n > columns.MOST_INFERRED_STATES:
+        raise ValueError(
+            f"observations are integers that span {space.n:,} values: pass them as floats if they are measurements, "
+            "or number the states from 0 and pass observation_space"
+        )
+    return space
+
+
+def _actions(actions: np.ndarray, declared: Space[Any] | None) -> tuple[np.ndarray, Box | Discrete, np.ndarray | None]:
+    space = columns.infer_space(actions) if declared is None else columns.supported("action_space", declared)
+    actions = columns.conform("actions", actions, space)
+    if isinstance(space, Discrete):
+        return actions, space, np.unique(actions) if declared is None else space.start + np.arange(space.n)
+    if space.dtype is None or space.dtype.kind != "f":
+        raise ValueError(f"a Box of actions must hold floats, not {space.dtype}: use a Discrete space")
+    slack = 1e-6 * np.abs(actions)  # float64 actions may round past a float32 bound
+    outside = (actions + slack < space.low) | (actions - slack > space.high)
+    columns.refuse("actions", actions, outside, f"is outside {space}")
+    return actions, space, None
+
+
+def _propensities(array: np.ndarray, discrete: bool) -> np.ndarray:
+    array = columns.scalars("propensities", array).astype(np.float64)
+    columns.refuse("propensities", array, array < 0, "is negative: if these are log-probabilities, pass their exp")
+    columns.refuse("propensities", array, array == 0, "cannot be the propensity of an action that was taken")
+    if discrete:
+        columns.refuse("propensities", array, array > 1 + 1e-6, "is above 1, and the actions are discrete")
+    return array

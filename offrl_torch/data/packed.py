@@ -1,0 +1,84 @@
+"""A dataset as one scaled matrix on the training device."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from offrl_torch.data.codec import Codec
+from offrl_torch.data.dataset import Dataset
+from offrl_torch.data.units import Units, discounts
+
+
+class Batch(NamedTuple):
+    rows: Tensor  # (B,): where each observation is in Packed.states; the next one is at rows + 1
+    observations: Tensor  # (B, O)
+    actions: Tensor  # (B, A): one-hot when discrete
+    rewards: Tensor  # (B,)
+    discounts: Tensor  # (B,): γ·(1 − terminated)
+    next_observations: Tensor  # (B, O)
+
+
+class Packed:
+    """Each row is [observation, action, reward, discount], and the row after it holds the next observation.
+
+    An extra row, never sampled, follows each transition whose successor is not the next transition's observation.
+    So a state is stored once, a batch reads adjacent memory, and what is cached for a state serves both its roles.
+    """
+
+    def __init__(self, data: Dataset, codec: Codec, units: Units, gamma: float, device: torch.device) -> None:
+        size = len(data)
+        breaks = np.ones(size, bool)
+        breaks[:-1] = (data.next_observations[:-1] != data.observations[1:]).reshape(size - 1, len(codec.mean)).any(1)
+        breaks |= data.terminations | data.truncations
+        self._breaks, self._data = breaks, data
+        rows = np.arange(size) + np.cumsum(breaks) - breaks
+        actions = codec.encode_actions(data.actions)
+        self.widths = [len(codec.mean), actions.shape[1], 1, 1]
+        width = self.widths[0]
+
+        matrix = np.zeros((size + breaks.sum(), sum(self.widths)), np.float32)
+        matrix[rows, :width] = codec.encode_observations(data.observations)
+        matrix[rows[breaks] + 1, :width] = codec.encode_observations(data.next_observations[breaks])
+        matrix[rows, width:-2] = actions
+        matrix[rows, -2] = units.rewards(data, gamma)
+        matrix[rows, -1] = discounts(data, gamma)
+
+        self.matrix = torch.from_numpy(matrix).to(device)
+        self.rows = torch.from_numpy(rows).to(device)
+        self.start_rows = torch.from_numpy(rows[data.episode_starts]).to(device)
+        self._choices = torch.arange(codec.action_size, device=device) if codec.discrete else None
+
+    @property
+    def states(self) -> Tensor:
+        """Every observation and next observation, shape (N + extra rows, O)."""
+        return self.matrix[:, : self.widths[0]]
+
+    def raw_states(self) -> np.ndarray:
+        """`states` in the user's units."""
+        data = self._data
+        return np.insert(data.observations, np.flatnonzero(self._breaks) + 1, data.next_observations[self._breaks], 0)
+
+    def sample(self, size: int) -> Batch:
+        return self.batch(self._draw(self.rows, size))
+
+    def sample_starts(self, size: int) -> Batch:
+        """First transitions of episodes."""
+        return self.batch(self._draw(self.start_rows, size))
+
+    def spread(self, rows: Tensor, size: int = 1024) -> Batch:
+        """At most `size` of the given rows, evenly spaced: the same ones every time."""
+        size = min(size, len(rows))
+        return self.batch(rows[torch.arange(size, device=rows.device) * len(rows) // size])
+
+    def batch(self, rows: Tensor) -> Batch:
+        observations, actions, rewards, discount = self.matrix.index_select(0, rows).split(self.widths, 1)
+        if self._choices is not None:
+            actions = (actions == self._choices).float()
+        following = self.matrix.index_select(0, rows + 1)[:, : self.widths[0]]
+        return Batch(rows, observations, actions, rewards[:, 0], discount[:, 0], following)
+
+    @staticmethod
+    def _draw(rows: Tensor, size: int) -> Tensor:
+        return rows.index_select(0, torch.randint(len(rows), (size,), device=rows.device))

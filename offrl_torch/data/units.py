@@ -1,0 +1,72 @@
+"""The units in which critics work, and the range of values that the logged rewards allow."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from scipy.linalg import solve_banded
+
+from offrl_torch.data.dataset import Dataset
+
+Values = TypeVar("Values", float, np.ndarray, torch.Tensor)
+
+
+@dataclass(frozen=True)
+class Units:
+    """A critic's output x stands for the value centre + scale·x."""
+
+    centre: float
+    scale: float
+
+    @classmethod
+    def of_returns(cls, data: Dataset, gamma: float) -> "Units":
+        """Gives the logged returns-to-go a mean near 0 and a spread of 1, whatever the horizon."""
+        discount = discounts(data, gamma)
+        centre = float(data.rewards.sum() / (1 - discount).sum())  # the constant that has no mean TD error
+        bands = np.ones((2, len(data)))  # G_t − γ·G_{t+1} = r_t, with cut episodes continued at the centre
+        bands[0, 1:] = -(discount * ~data.truncations)[:-1]
+        spread = float(solve_banded((0, 1), bands, cls(centre, 1).rewards(data, gamma)).std())
+        typical = cls.of_rewards(data).scale
+        return cls(centre, spread if spread > 1e-9 * typical else typical)
+
+    @classmethod
+    def of_rewards(cls, data: Dataset) -> "Units":
+        """Gives the rewards a root mean square of 1."""
+        return cls(0.0, float(np.sqrt(np.mean(data.rewards**2))) or 1.0)
+
+    def rewards(self, data: Dataset, gamma: float) -> np.ndarray:
+        """The rewards whose values are the encoded ones. An ended episode stays worth 0 to the user."""
+        return (data.rewards - (1 - discounts(data, gamma)) * self.centre) / self.scale
+
+    def encode(self, values: Values) -> Values:
+        return (values - self.centre) / self.scale
+
+    def decode(self, values: Values) -> Values:
+        return self.centre + self.scale * values
+
+
+def discounts(data: Dataset, gamma: float) -> np.ndarray:
+    """γ·(1 − terminated): a terminal step has no future, and a time limit does."""
+    return np.where(data.terminations, 0.0, gamma)
+
+
+def value_range(data: Dataset, gamma: float) -> tuple[float, float]:
+    """The least and the most that any policy can be worth, if its rewards stay within those logged.
+
+    A return is a blend of going on for ever and of a last reward. With γ = 1, "for ever" is ten times the
+    longest logged episode.
+    """
+    going_on, last = data.rewards[~data.terminations], data.rewards[data.terminations]
+    if not len(going_on) or not gamma:
+        return float(data.rewards.min()), float(data.rewards.max())
+    if gamma == 1:
+        longest = 10 * data.episode_lengths.max()
+        return float(last.min() + longest * min(going_on.min(), 0)), float(last.max() + longest * max(going_on.max(), 0))
+    ends = np.concatenate([np.array([going_on.min(), going_on.max()]) / (1 - gamma), last])
+    return float(ends.min()), float(ends.max())
+
+
+def horizon(data: Dataset, gamma: float) -> float:
+    """The discounted length of a logged episode: 1/(1 − γ) when none terminates."""
+    return float(1 / (1 - discounts(data, gamma).mean()))

@@ -1,0 +1,1 @@
+"""The one training loop: sampling, devices, compilation, checkpoints and curves."""

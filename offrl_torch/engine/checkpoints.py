@@ -1,0 +1,43 @@
+"""All that a run needs to go on as if it had never stopped. A checkpoint also holds the policy of its moment."""
+
+from typing import TYPE_CHECKING, Any
+
+from offrl_torch import storage
+from offrl_torch.engine import devices
+from offrl_torch.engine.run_folder import RunFolder
+from offrl_torch.nets.fitted import Fitted
+
+if TYPE_CHECKING:
+    from offrl_torch.engine.trainer import Trainer
+
+
+def save(trainer: "Trainer[Any]", run: RunFolder, done: int, product: Fitted) -> None:
+    tensors, description = product.stored()
+    tensors |= trainer.state_dict(prefix="trainer/")
+    tensors |= {f"random/{kind}": state for kind, state in devices.random_state(trainer.device).items()}
+    run.save_checkpoint(done, storage.Stored(tensors, {**description, "step": done, "run": trainer.identity()}))
+
+
+def restore(trainer: "Trainer[Any]", run: RunFolder) -> int:
+    """Loads the newest checkpoint, if there is one, and returns the number of updates made."""
+    if not (found := run.checkpoints()):
+        return 0
+    try:
+        stored = storage.load(found[-1])
+    except ValueError as error:
+        raise ValueError(f"{error}. Move it away to resume from the checkpoint before it") from error
+    before, done = stored.description["run"], int(stored.description["step"])
+    for name, value in trainer.identity().items():
+        if before.get(name) != value:
+            change = "" if name in ("dataset", "policy") else f" ({before.get(name)}, now {value})"
+            raise ValueError(f"cannot resume {run.path}: it was started with another {name}{change}")
+    if done > trainer.steps:
+        raise ValueError(f"cannot resume {run.path} with steps={trainer.steps}: it has made {done} already")
+    state, tensors = stored.under("trainer/"), trainer.state_dict(keep_vars=True)
+    for name, tensor in tensors.items():
+        tensor.data = state[name].to(tensor.device)  # unlike load_state_dict, this lets a buffer have grown
+    trainer.restored()
+    devices.set_random_state(trainer.device, stored.under("random/"))
+    if done < trainer.steps:  # the newest checkpoint, not a shorter run's end, is now what the folder stands for
+        run.product(trainer.product().kind).unlink(missing_ok=True)
+    return done

@@ -1,0 +1,111 @@
+"""The one training loop."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from offrl_torch.engine import checkpoints, devices
+from offrl_torch.engine.acceleration import Metrics, Step, accelerate, keep_freed_memory
+from offrl_torch.engine.run_folder import RunFolder
+from offrl_torch.engine.watching import curve_writer, progress_bar, stop_requests
+
+if TYPE_CHECKING:
+    from offrl_torch.engine.trainer import Product, Trainer, Update
+
+LOG_POINTS = 50  # in a run, and at least every LOG_STEPS
+LOG_STEPS = 1000
+SAVE_POINTS = 10  # in a run, and at least every SAVE_SECONDS
+SAVE_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """A caller's additions to a run that has a folder. The run holds the folder while they are called."""
+
+    started: Callable[[Path], None] = lambda folder: None
+    monitor: Callable[[Any], dict[str, float]] = lambda product: {}  # more curves, at each tenth of the run
+    finished: Callable[[Any], None] = lambda product: None
+
+
+def train(
+    trainer: "Trainer[Product]", out: str | os.PathLike[str] | None, resume: bool, progress: bool | None, hooks: Hooks
+) -> "Product":
+    if resume and out is None:
+        raise ValueError("resume needs out, the folder of the run to continue")
+    keep_freed_memory()
+    with ExitStack() as stack:
+        run, done, write = None if out is None else RunFolder(out), 0, None
+        if run:
+            stack.enter_context(run.claimed(resume))
+            done = checkpoints.restore(trainer, run)
+            run.start()
+            hooks.started(run.path)
+            write = stack.enter_context(curve_writer(run.path, done))
+        stop = stack.enter_context(stop_requests(enabled=run is not None))
+        with progress_bar(type(trainer).__name__, done, trainer.steps, progress) as show:
+            steps: dict[Update, Step] = {}
+            metrics: Metrics = {}
+            log_every = min(math.ceil(trainer.steps / LOG_POINTS), LOG_STEPS)
+            save_every, saved_at = math.ceil(trainer.steps / SAVE_POINTS), time.monotonic()
+            while done < trainer.steps and not stop:
+                stage = trainer.stage(done)
+                if stage not in steps:
+                    show(done, "preparing")
+                    steps[stage] = prepare(trainer, stage)
+                    continue
+                metrics |= steps[stage]()
+                done += 1
+                trainer.after(done)
+                show(done, "")
+                milestone = done % save_every == 0 or done == trainer.steps
+                if done % log_every and not milestone:
+                    continue
+                losses = _read(trainer, metrics, done)
+                if run and write:
+                    with devices.own_randomness(trainer.device), torch.no_grad():
+                        product = trainer.product()
+                        write(losses | trainer.curves(product) | (hooks.monitor(product) if milestone else {}), done)
+                    if milestone or time.monotonic() - saved_at > SAVE_SECONDS:
+                        checkpoints.save(trainer, run, done, product)
+                        saved_at = time.monotonic()
+        product = trainer.product()
+        if run and done < trainer.steps:
+            _read(trainer, metrics, done)
+            checkpoints.save(trainer, run, done, product)
+            raise KeyboardInterrupt(f"stopped at step {done} of {trainer.steps}, and saved in {run.path}")
+        if run:
+            product.save(run.product(product.kind))
+            hooks.finished(product)
+        return product
+
+
+def prepare(trainer: "Trainer[Any]", stage: "Update") -> Step:
+    """A stage with its sampling, on the fastest path. The choice never rests on a timing, so runs repeat."""
+
+    def step() -> Metrics:
+        return stage(trainer.packed.sample(trainer.settings.batch_size))
+
+    if trainer.exact:
+        return step
+    wanted = trainer.settings.compile
+    repaid = trainer.device.type == "cpu" and trainer.steps >= trainer.compile_from
+    return accelerate(step, trainer, trainer.device, repaid if wanted == "auto" else wanted, required=wanted is True)
+
+
+def _read(trainer: "Trainer[Any]", metrics: Metrics, done: int) -> dict[str, float]:
+    """Brings the latest losses to the host, and stops a run that has diverged before it can be saved."""
+    losses = {name: float(value) for name, value in metrics.items()}
+    weights = [weight.detach().sum() for weight in trainer.parameters()]
+    if not all(map(math.isfinite, [*losses.values(), *weights])):
+        raise ValueError(
+            f"training diverged by step {done}: a loss or a weight is not finite. Try a lower learning rate. "
+            "Earlier checkpoints are kept"
+        )
+    return losses

@@ -1,0 +1,78 @@
+"""A run's folder: its checkpoints, and the policy or critic that it ends with."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from offrl_torch import storage
+from offrl_torch.nets.fitted import FittedCritic
+from offrl_torch.nets.policy import Policy
+
+CHECKPOINTS_KEPT = 3
+LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+
+    def check(self, resume: bool) -> None:
+        """Raises unless a run may start, or go on, here."""
+        if self.path.exists() and not self.path.is_dir():
+            raise ValueError(f"{self.path} is a file, and a run needs a folder")
+        contents = {entry.name for entry in self.path.glob("*")} - {LOCK}
+        if contents and not resume:
+            raise ValueError(f"{self.path} exists and is never overwritten: choose another out, or pass resume=true")
+        if contents and "checkpoints" not in contents:
+            raise ValueError(f"{self.path} holds files, but no run to resume")
+
+    @contextmanager
+    def claimed(self, resume: bool) -> Iterator[None]:
+        """Keeps other runs out while this one writes."""
+        self.check(resume)
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.path / LOCK).acquire(blocking=False)
+        except Timeout:
+            raise ValueError(f"another run is writing to {self.path}") from None
+        with held:
+            self.check(resume)
+            yield
+
+    def start(self) -> None:
+        """Marks the folder as a run's."""
+        (self.path / "checkpoints").mkdir(exist_ok=True)
+
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        return sorted((self.path / "checkpoints").glob("step-*.safetensors"))
+
+    def save_checkpoint(self, step: int, stored: storage.Stored) -> None:
+        storage.save(self.path / "checkpoints" / f"step-{step:010d}.safetensors", stored)
+        for old in self.checkpoints()[:-CHECKPOINTS_KEPT]:
+            old.unlink()
+
+    def product(self, kind: str) -> Path:
+        """Where the finished run keeps its "policy" or "critic"."""
+        return self.path / f"{kind}.safetensors"
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """From a saved policy, a checkpoint or a run folder. An unfinished run gives its newest checkpoint's."""
+    return Policy.load(_locate(path, Policy.kind))
+
+
+def load_critic(path: str | os.PathLike[str]) -> FittedCritic:
+    """As `load_policy`, for what FQE fits."""
+    return FittedCritic.load(_locate(path, FittedCritic.kind))
+
+
+def _locate(path: str | os.PathLike[str], kind: str) -> Path:
+    run = RunFolder(path)
+    for candidate in (run.path, run.product(kind), *run.checkpoints()[-1:]):
+        if candidate.is_file():
+            return candidate
+    raise ValueError(f"{path} holds no {kind} and no checkpoint" if run.path.exists() else f"{path} does not exist")

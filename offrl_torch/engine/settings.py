@@ -1,0 +1,48 @@
+"""The settings that every trainer has. A method's own are in its file."""
+
+import difflib
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+class Checked(BaseModel):
+    """Named values that refuse unknown names and senseless values in one plain sentence."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @classmethod
+    def parse(cls, values: dict[str, Any]) -> Self:
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = str(fault["loc"][0])
+            if fault["type"] != "extra_forbidden":
+                raise ValueError(f"{name}={values.get(name)!r} is not valid: {fault['msg'].lower()}") from None
+            close = difflib.get_close_matches(name, cls.model_fields, 1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(cls.model_fields)}"
+            raise ValueError(f"unknown setting {name!r}: {hint}") from None
+
+
+class Settings(Checked):
+    gamma: Annotated[float, Field(ge=0, le=1)] = 0.99
+    """The discount. 1 needs every episode to terminate."""
+    seed: Annotated[NonNegativeInt, Field(lt=2**32)] = 0
+    """The same seed, data and machine give the same result."""
+    steps: PositiveInt = 100_000
+    """The number of updates."""
+    net: Literal["auto", "tabular", "mlp"] = "auto"
+    """The function class. auto is tabular when observations and actions are both discrete."""
+    hidden: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (256, 256)
+    """The widths of the hidden layers."""
+    batch_size: PositiveInt = 256
+    """Transitions in one update."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    compile: Literal["auto"] | bool = "auto"
+    """auto compiles when the run is long enough to repay it and a compiler works."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """Of the hidden layers' products. auto is bf16 only for methods shown to lose nothing by it, on CPUs that have it."""

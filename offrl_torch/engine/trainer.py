@@ -1,0 +1,172 @@
+"""What a method provides to the engine, and what it can count on."""
+
+import os
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+from gymnasium.spaces import Discrete
+from torch import Tensor, nn
+
+from offrl_torch.data.codec import Codec
+from offrl_torch.data.dataset import Dataset
+from offrl_torch.data.packed import Batch, Packed
+from offrl_torch.data.units import Units
+from offrl_torch.engine import devices, loop
+from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.engine.settings import Settings
+from offrl_torch.nets.ensembles import Ensemble, Shape, cpu_has_bf16
+from offrl_torch.nets.fitted import Fitted
+from offrl_torch.nets.policy import Policy
+from offrl_torch.nets.roles import Actor, Critic
+from offrl_torch.objectives.baselines import action_distance
+from offrl_torch.objectives.bellman import td_target
+
+Product = TypeVar("Product", bound=Fitted)
+Update = Callable[[Batch], Metrics]
+
+
+class Trainer(nn.Module, Generic[Product]):
+    """A method sets `schema`, and writes `build`, `update` and `product`.
+
+    Everything that changes in training must be a parameter or a buffer: checkpoints hold just those.
+    """
+
+    schema: ClassVar[type[Settings]]
+    compile_from: ClassVar[int] = 20_000  # the number of updates that repays compiling on a CPU
+    matches_in_bf16: ClassVar[bool] = False  # whether its results were measured to match fp32's
+    exact = False  # True where `update` is a closed form on all the data, which is not compiled
+
+    def __init__(self, data: Dataset, **settings: Any) -> None:
+        super().__init__()
+        if not isinstance(data, Dataset):
+            raise ValueError(f"data must be a Dataset, from load_dataset or from_arrays, not {type(data).__name__}")
+        self.data, self.settings = data, self.schema.parse(settings)
+        self.device = devices.resolve(self.settings.device)
+        self.codec = Codec.fit(data)
+        self.discrete = self.codec.discrete
+        finite = self.discrete and isinstance(data.observation_space, Discrete)
+        if self.settings.net == "tabular" and not finite:
+            raise ValueError("net=tabular needs discrete observations and discrete actions: use net=mlp")
+        self.tabular = finite and self.settings.net != "mlp"
+        if self.settings.gamma == 1 and (cut := data.num_episodes - int(data.terminations.sum())):
+            raise ValueError(f"gamma=1 needs every episode to terminate, but {cut} were cut: use a gamma below 1")
+        self.bf16 = self.settings.precision == "bf16" or (
+            self.settings.precision == "auto" and self.matches_in_bf16 and self.device.type == "cpu" and cpu_has_bf16()
+        )
+
+    def fit(
+        self,
+        steps: int | None = None,
+        *,
+        out: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+        progress: bool | None = None,
+        hooks: loop.Hooks | None = None,
+    ) -> Product:
+        """Trains from the start, or with `resume` from the newest checkpoint in `out`.
+
+        Nothing is written without `out`. The progress bar shows by default in terminals and notebooks.
+        """
+        budget = self.settings.steps if steps is None else Settings.parse({"steps": steps}).steps
+        self.steps = self.updates_for(budget)
+        with devices.own_randomness(self.device, self.settings.seed), torch.enable_grad():
+            self.units = self.choose_units()
+            self.packed = Packed(self.data, self.codec, self.units, self.settings.gamma, self.device)
+            self.build()
+            return loop.train(self, out, resume, progress, hooks or loop.Hooks())
+
+    # What a method writes.
+
+    def build(self) -> None:
+        """Makes the modules and optimisers."""
+        raise NotImplementedError
+
+    def update(self, batch: Batch) -> Metrics:
+        """One step. It may not read a tensor's value into Python, so that it can be traced."""
+        raise NotImplementedError
+
+    def product(self) -> Product:
+        """The policy or critic as it stands."""
+        raise NotImplementedError
+
+    # What a method may replace.
+
+    def updates_for(self, budget: int) -> int:
+        return budget
+
+    def choose_units(self) -> Units:
+        return Units.of_rewards(self.data)
+
+    def stage(self, step: int) -> Update:
+        """Which method makes update number `step`, from 0. Each is compiled on its own."""
+        return self.update
+
+    def after(self, done: int) -> None:
+        """Work between updates, once `done` have been made. It is not compiled, and must change tensors in place."""
+
+    def restored(self) -> None:
+        """Recomputes caches after a checkpoint was loaded."""
+
+    def curves(self, product: Product) -> dict[str, float]:
+        """What to log beside the losses."""
+        return {}
+
+    def identity(self) -> dict[str, Any]:
+        """What must not change when a run is resumed."""
+        settings = self.settings.model_dump(mode="json", exclude={"steps", "device", "compile", "precision", "net"})
+        return {"algo": type(self).__name__, "dataset": self.data.fingerprint, "tabular": self.tabular, **settings}
+
+    # Parts for `build` and `curves`.
+
+    def network(self, outputs: int, *, takes_actions: bool = False, **shape: Any) -> Ensemble:
+        """`shape` may set `members`, `layer_norm` and `hidden`."""
+        codec = self.codec
+        inputs = (codec.states or len(codec.mean)) + takes_actions * codec.action_size
+        shape = {"hidden": self.settings.hidden, **shape}
+        kind: Any = "tabular" if self.tabular else "mlp"
+        return Shape(kind, codec.states, inputs, outputs, **shape).build(self.bf16).to(self.device)
+
+    def make_critic(self, **shape: Any) -> Critic:
+        outputs = self.codec.action_size if self.discrete else 1
+        return Critic(self.network(outputs, takes_actions=not self.discrete, **shape), self.discrete)
+
+    def make_actor(self, *, with_std: bool = False, **shape: Any) -> Actor:
+        size = self.codec.action_size
+        return Actor(self.network(size * (1 + (with_std and not self.discrete)), **shape), self.discrete, size)
+
+    def probe(self, choose: Callable[[Tensor, Tensor], Tensor], critic: Critic | None) -> dict[str, float]:
+        """The standard curves, on fixed rows, for the policy that `choose`s actions from rows and observations."""
+        batch, starts = self.packed.spread(self.packed.rows), self.packed.spread(self.packed.start_rows)
+        distances = action_distance(choose(batch.rows, batch.observations), batch.actions)
+        curves = {"policy/action_distance": float(distances.mean()) / (2 if self.discrete else self.codec.action_size)}
+        if critic is None:
+            return curves
+
+        def value(rows: Tensor, observations: Tensor) -> Tensor:
+            actions = choose(rows, observations)
+            return critic.each(observations, actions.view(-1, 1, *actions.shape[-2:]))[:, 0]
+
+        logged = critic(batch.observations, batch.actions)
+        errors = logged - td_target(batch.rewards, batch.discounts, value(batch.rows + 1, batch.next_observations))
+        return curves | {
+            "value/start": self.units.decode(float(value(starts.rows, starts.observations).mean())),
+            "value/logged": self.units.decode(float(logged.mean())),
+            "bellman/error": self.units.scale * float(errors.square().mean().sqrt()),
+        }
+
+
+class Learner(Trainer[Policy]):
+    """A trainer whose product is a policy: by default, its actor's most likely action."""
+
+    actor: Actor
+    critic: Critic
+
+    def product(self) -> Policy:
+        return Policy(self.codec, self.actor.net)
+
+    def curves(self, product: Policy) -> dict[str, float]:
+        def choose(_: Tensor, observations: Tensor) -> Tensor:
+            return product.encoded_answers(observations.cpu())[-1, :, : self.codec.action_size].to(self.device)
+
+        return self.probe(choose, getattr(self, "critic", None))

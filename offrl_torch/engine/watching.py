@@ -1,0 +1,66 @@
+"""A run and the person watching it: the progress bar, TensorBoard curves and Ctrl-C."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+
+@contextmanager
+def progress_bar(name: str, done: int, total: int, shown: bool | None) -> Iterator[Callable[[int, str], None]]:
+    """Gives a function to call with the number of updates made and a note. It is cheap enough for every update."""
+    console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter if shown is None else shown):
+        yield lambda done, note: None
+        return
+    parts = name, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "left", TextColumn("{task.description}")
+    with Progress(*parts, console=console, auto_refresh=False) as bar:
+        task, drawn_at = bar.add_task("", total=total, completed=done), 0.0
+
+        def show(done: int, note: str) -> None:
+            nonlocal drawn_at
+            if note or done == total or time.monotonic() - drawn_at > 0.5:
+                bar.update(task, completed=done, description=note, refresh=True)
+                drawn_at = time.monotonic()
+
+        yield show
+
+
+@contextmanager
+def curve_writer(folder: Path, done: int) -> Iterator[Callable[[dict[str, float], int], None]]:
+    """TensorBoard drops what an earlier process logged after step `done`, so no step shows twice."""
+    from torch.utils.tensorboard import SummaryWriter  # slow to import, and only runs with a folder need it
+
+    with SummaryWriter(str(folder), purge_step=done + 1 if done else 0) as writer:
+
+        def write(curves: dict[str, float], step: int) -> None:
+            for name, value in curves.items():
+                writer.add_scalar(name, value, step)
+            writer.flush()
+
+        yield write
+
+
+@contextmanager
+def stop_requests(enabled: bool) -> Iterator[list[int]]:
+    """Notes Ctrl-C and SIGTERM in a list, so that the loop can stop between updates. A second one stops at once."""
+    received: list[int] = []
+
+    def note(number: int, frame: FrameType | None) -> None:
+        if received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    handled = (signal.SIGINT, signal.SIGTERM) if enabled and threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, note) for number in handled}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,1 @@
+"""What a policy is worth: estimates from logs, and rollouts."""

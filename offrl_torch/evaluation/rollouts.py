@@ -1,0 +1,52 @@
+"""A policy's returns in an environment."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
+
+from offrl_torch.data.episodes import Behaviour, Env, PolicyFunction, as_env
+from offrl_torch.engine.settings import Checked
+from offrl_torch.nets.policy import Policy
+
+
+class RolloutSettings(Checked):
+    episodes: PositiveInt
+    seed: NonNegativeInt
+
+
+@dataclass(frozen=True, eq=False)
+class Rollouts:
+    rewards: list[np.ndarray]  # of each episode
+
+    def __repr__(self) -> str:
+        return f"Rollouts(mean={self.mean:g}, standard_error={self.standard_error:g}, episodes={len(self.rewards)})"
+
+    @property
+    def returns(self) -> np.ndarray:
+        """Undiscounted."""
+        return self.discounted(1.0)
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def standard_error(self) -> float:
+        return standard_error(self.returns)
+
+    def discounted(self, gamma: float) -> np.ndarray:
+        return np.array([rewards @ gamma ** np.arange(len(rewards)) for rewards in self.rewards])
+
+
+def rollout(policy: Policy | PolicyFunction, env: Env | str, episodes: int = 20, seed: int = 0) -> Rollouts:
+    """Plays episodes from the reset seeds `seed`, `seed` + 1 and so on. `env` may be a registered id."""
+    settings = RolloutSettings.parse({"episodes": episodes, "seed": seed})
+    behaviour = Behaviour.of(as_env(env), policy)
+    return Rollouts([behaviour.play(settings.seed + episode).rewards for episode in range(settings.episodes)])
+
+
+def standard_error(samples: np.ndarray) -> float:
+    """Of the mean. One sample gives NaN."""
+    return float(samples.std(ddof=1) / math.sqrt(len(samples))) if len(samples) > 1 else math.nan

@@ -1,0 +1,1 @@
+"""Closed forms for function classes that need no gradient descent."""

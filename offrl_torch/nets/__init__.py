@@ -1,0 +1,1 @@
+"""Function classes: tables and batched ensembles, and the critics and policies made of them."""

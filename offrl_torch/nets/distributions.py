@@ -1,0 +1,69 @@
+"""What a policy answers at a batch of states.
+
+An action is a vector in both cases: one-hot when discrete, in [−1, 1] when continuous. A critic is linear in a
+one-hot action, so at a vector of probabilities it gives q(s, π) exactly. That lets a method be written once.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+LOG_STD = (-5.0, 1.0)
+
+
+class Categorical(NamedTuple):
+    logits: Tensor  # (..., A)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.logits.softmax(-1)
+
+    def mode(self) -> Tensor:
+        return torch.zeros_like(self.logits).scatter_(-1, self.logits.argmax(-1, keepdim=True), 1.0)
+
+    def draw(self) -> Tensor:
+        """The action at which a critic gives q(s, π)."""
+        return self.mean
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return (self.logits.log_softmax(-1) * actions).sum(-1)
+
+
+class Gaussian(NamedTuple):
+    """Its samples are clipped to [−1, 1]. The density is that before clipping, and so is finite at the bounds."""
+
+    mean: Tensor  # (..., A)
+    std: Tensor
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def draw(self) -> Tensor:
+        """An action at which a critic gives q(s, π) on average."""
+        noise = torch.randn(self.mean.shape, device=self.mean.device)
+        return (self.mean + self.std * noise).clamp(-1, 1)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        z = (actions - self.mean) / self.std
+        return -(0.5 * z.square() + self.std.log() + 0.5 * math.log(2 * math.pi)).sum(-1)
+
+    def kl(self, other: "Gaussian") -> Tensor:
+        """KL(self ‖ other)."""
+        ratio, shift = self.std / other.std, (self.mean - other.mean) / other.std
+        return (0.5 * (ratio.square() + shift.square() - 1) - ratio.log()).sum(-1)
+
+
+Distribution = Categorical | Gaussian
+
+
+def distribution(outputs: Tensor, discrete: bool, size: int) -> Distribution:
+    """Reads a network's outputs: logits, or a mean before tanh and then, if there are more, a spread."""
+    if discrete:
+        return Categorical(outputs)
+    mean = outputs[..., :size].tanh()
+    if outputs.shape[-1] == size:
+        return Gaussian(mean, torch.zeros_like(mean))
+    low, high = LOG_STD
+    return Gaussian(mean, (low + (high - low) * (outputs[..., size:] + 1).sigmoid()).exp())

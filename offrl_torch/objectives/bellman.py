@@ -1,0 +1,25 @@
+"""Bellman losses. Values have shape (E, B), for E critics and B transitions; rewards and discounts have (B,)."""
+
+from torch import Tensor
+
+
+def td_target(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
+    """r + γ·(1 − terminated)·f(s′, π)."""
+    return rewards + discounts * next_values
+
+
+def regression_loss(values: Tensor, targets: Tensor) -> Tensor:
+    """Each member's mean squared distance from fixed targets, summed over members. It is FQE's loss."""
+    return (values - targets.detach()).square().mean(-1).sum()
+
+
+def minimax_bellman_loss(values: Tensor, targets: Tensor, backups: Tensor, expected_errors: Tensor) -> Tensor:
+    """A loss with the gradient of the survey's Ê(f; π) = max_g L(f; f, π) − L(g; f, π), Eq 37.
+
+    At the best helper, g = T^π f, Ê is the mean of h², where h = E[f(s, a) − backup | s, a], and its gradient is
+    2·E[h·(∇f(s, a) − ∇backup)]. In the first term the sampled error can stand for h without bias, which makes it a
+    regression on `targets` (the backups, or a target network's). Only the second needs the helper's estimate of h,
+    `expected_errors`: the sampled error there would be double sampling. The value returned is the regression's.
+    """
+    correction = -2 * expected_errors.detach() * (backups - backups.detach())
+    return regression_loss(values, targets) + correction.mean(-1).sum()

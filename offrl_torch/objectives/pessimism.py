@@ -1,0 +1,18 @@
+"""What a pessimistic critic minimises beside its Bellman loss, and the policy's step against it."""
+
+from torch import Tensor
+
+
+def absolute_pessimism(start_values: Tensor, horizon: float) -> Tensor:
+    """J_f(π) = E_d0[f(s, π)] of the survey's Eq 39, per step of the horizon."""
+    return start_values.mean(-1).sum() / horizon
+
+
+def relative_pessimism(policy_values: Tensor, logged_values: Tensor) -> Tensor:
+    """E_μ[f(s, π) − f(s, a)]: the policy's lead over the logged one, per step, according to f."""
+    return (policy_values - logged_values).mean(-1).sum()
+
+
+def mirror_step_loss(policy_values: Tensor, kl: Tensor, eta: float | Tensor) -> Tensor:
+    """E[KL(π ‖ π_k) − η·f(s, π)], which over all policies is least at π ∝ π_k·exp(η·f)."""
+    return (kl - eta * policy_values).mean()

@@ -1,0 +1,1 @@
+"""Results for people: result.json and terminal tables."""

@@ -1,0 +1,73 @@
+"""The one stored format: tensors and a JSON description in a safetensors file, with a version and a checksum."""
+
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import safetensors
+import safetensors.torch
+import torch
+
+FORMAT_VERSION = 1
+
+
+class Stored(NamedTuple):
+    tensors: dict[str, torch.Tensor]
+    description: dict[str, Any]
+
+    def under(self, prefix: str) -> dict[str, torch.Tensor]:
+        """The tensors whose names start with `prefix`, without it."""
+        return {name.removeprefix(prefix): value for name, value in self.tensors.items() if name.startswith(prefix)}
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Leaves at `path` either what was there or all of `content`, whenever the process dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, f"cannot write {path}: {error.strerror}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def save(path: Path, stored: Stored) -> None:
+    tensors = {name: value.detach().cpu().contiguous().clone() for name, value in stored.tensors.items()}
+    description = json.dumps(stored.description)
+    header = {"offrl_format": str(FORMAT_VERSION), "description": description, "sha256": _digest(tensors, description)}
+    write_atomically(path, safetensors.torch.save(tensors, header))
+
+
+def load(path: Path) -> Stored:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path} is damaged, or was not written by offrl_torch: {error}") from error
+    if "offrl_format" not in header:
+        raise ValueError(f"{path} was not written by offrl_torch")
+    if header["offrl_format"] != str(FORMAT_VERSION):
+        raise ValueError(
+            f"{path} has format version {header['offrl_format']}, and this release reads version {FORMAT_VERSION}: "
+            "upgrade offrl_torch"
+        )
+    if header.get("sha256") != _digest(tensors, header.get("description", "")):
+        raise ValueError(f"{path} is damaged: its checksum does not match its contents")
+    return Stored(tensors, json.loads(header["description"]))
+
+
+def _digest(tensors: dict[str, torch.Tensor], description: str) -> str:
+    digest = hashlib.sha256(description.encode())
+    for name, value in sorted(tensors.items()):
+        digest.update(f"{name}{value.dtype}{list(value.shape)}".encode())
+        digest.update(value.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

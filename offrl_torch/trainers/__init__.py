@@ -1,0 +1,1 @@
+"""One file a method: its settings, the modules it owns and its update."""

@@ -1,0 +1,41 @@
+"""Behaviour cloning: the most likely logged action, or for continuous actions their mean."""
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+
+from offrl_torch.data.packed import Batch
+from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.engine.optimiser import Adam
+from offrl_torch.engine.settings import Settings
+from offrl_torch.engine.trainer import Learner
+from offrl_torch.linear.tabular import EmpiricalMDP
+from offrl_torch.nets.ensembles import Table
+from offrl_torch.objectives.baselines import action_distance
+
+
+class BCSettings(Settings):
+    steps: PositiveInt = 10_000
+    lr: PositiveFloat = 1e-3
+    """Adam's learning rate."""
+
+
+class BC(Learner):
+    schema = BCSettings
+    settings: BCSettings
+
+    def updates_for(self, budget: int) -> int:
+        return 1 if self.tabular else budget
+
+    def build(self) -> None:
+        self.exact = self.tabular
+        self.actor = self.make_actor()
+        self.optimiser = Adam(self.actor, lr=self.settings.lr)
+
+    def update(self, batch: Batch) -> Metrics:
+        if self.exact:
+            frequencies = torch.from_numpy(EmpiricalMDP(self.data, self.codec, self.settings.gamma).behaviour)
+            self.actor.net.load_state_dict(Table.holding(frequencies[None]).state_dict())
+            return {}
+        pi = self.actor(batch.observations)
+        losses = -pi.log_prob(batch.actions) if self.discrete else action_distance(pi.mean, batch.actions)
+        return {"loss/actor": self.optimiser.minimise(losses.mean())}

@@ -1,0 +1,137 @@
+"""Mirror-descent policies: π_{k+1} ∝ π_k·exp(η·f_k), for any method that supplies the critics f_k."""
+
+import torch
+from torch import Tensor, nn
+
+from offrl_torch.data.packed import Batch
+from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.engine.optimiser import Adam
+from offrl_torch.nets.distributions import Categorical, Distribution, Gaussian
+from offrl_torch.nets.ensembles import Ensemble, frozen_copy, track, weights_of
+from offrl_torch.nets.roles import Actor, Critic
+from offrl_torch.objectives.pessimism import mirror_step_loss
+
+ROWS_AT_ONCE = 2048
+
+
+class History(nn.Module):
+    """Copies of networks of one shape, kept as the members of a growing ensemble."""
+
+    def __init__(self, like: Ensemble) -> None:
+        super().__init__()
+        self.shape = like.shape
+        for name, weight in like.state_dict().items():
+            self.register_buffer(name, weight[:0].clone())
+
+    def __len__(self) -> int:
+        return len(next(self.buffers()))
+
+    def append(self, net: Ensemble) -> None:
+        for name, weight in net.state_dict().items():
+            setattr(self, name, torch.cat([getattr(self, name), weight]))
+
+    def members(self, which: slice = slice(None)) -> Ensemble:
+        return Ensemble.of(self.shape, {name: weight[which] for name, weight in self.named_buffers()})
+
+
+class Mirror(nn.Module):
+    """The iterates so far. `actor` is trained by cloning, and `begin` makes it π_1."""
+
+    def __init__(self, actor: Actor, lr: float) -> None:
+        super().__init__()
+        actor.net.scale_outputs(0.0)  # uniform, or a wide Gaussian
+        self.actor, self.history = actor, History(actor.net)
+        self.cloning = Adam(actor, lr=lr)
+
+    def clone(self, batch: Batch) -> Metrics:
+        pi = self.actor(batch.observations)
+        losses = -pi.log_prob(batch.actions)
+        if isinstance(pi, Gaussian):  # the plain likelihood would neglect the mean wherever the logs vary most
+            losses = -pi._replace(mean=pi.mean.detach()).log_prob(batch.actions)
+            losses = losses + 10 * (pi.mean - batch.actions).square().sum(-1)
+        return {"loss/clone": self.cloning.minimise(losses.mean())}
+
+    def begin(self) -> None:
+        self.history.append(self.actor.net)
+        self.restored()
+
+    def iterates(self, every: bool) -> Ensemble:
+        """The network of a Policy. `every` says that earlier iterates will act too."""
+        return self.history.members() if len(self.history) else self.actor.net
+
+    def at(self, rows: Tensor, observations: Tensor) -> Distribution:
+        """π_k at logged states."""
+        raise NotImplementedError
+
+    def gap(self, critic: Critic, batch: Batch) -> Tensor:
+        """How much the choice of action matters to the critic, as a root mean square."""
+        raise NotImplementedError
+
+    def step(self, critic: Ensemble, eta: Tensor) -> None:
+        """From π_k to π_{k+1}."""
+        raise NotImplementedError
+
+    def restored(self) -> None:
+        """Brings what is cached in line with the history."""
+
+
+class SoftmaxMirror(Mirror):
+    """For discrete actions the step is exact: π_k's logits are the sum of the stored networks.
+
+    The sum is cached at `states`, so that a round costs one pass of the new critic, however many came before it.
+    """
+
+    def __init__(self, actor: Actor, lr: float, states: Tensor) -> None:
+        super().__init__(actor, lr)
+        self.states, self.logits = states, states.new_zeros(len(states), actor.action_size)
+
+    def at(self, rows: Tensor, observations: Tensor) -> Categorical:
+        return Categorical(self.logits.index_select(0, rows))
+
+    def gap(self, critic: Critic, batch: Batch) -> Tensor:
+        return critic.net(batch.observations).var(-1, correction=0).mean().sqrt()
+
+    def step(self, critic: Ensemble, eta: Tensor) -> None:
+        self.history.append(Ensemble.of(critic.shape, weights_of(critic)).scale_outputs(eta))
+        self._add(len(self.history) - 1)
+
+    def restored(self) -> None:
+        self.logits.zero_()
+        for member in range(len(self.history)):
+            self._add(member)
+
+    def _add(self, member: int) -> None:
+        net = self.history.members(slice(member, member + 1))
+        for states, logits in zip(self.states.split(ROWS_AT_ONCE), self.logits.split(ROWS_AT_ONCE), strict=True):
+            logits += net(states)[0]
+
+
+class ActorMirror(Mirror):
+    """For continuous actions a Gaussian actor takes the step, by descending the objective that the step minimises."""
+
+    def __init__(self, actor: Actor, lr: float, actor_lr: float) -> None:
+        super().__init__(actor, lr)
+        self.current = frozen_copy(actor)
+        self.optimiser = Adam(actor, lr=actor_lr)
+
+    def at(self, rows: Tensor, observations: Tensor) -> Gaussian:
+        return self.current(observations)
+
+    def gap(self, critic: Critic, batch: Batch) -> Tensor:
+        pi = self.current(batch.observations)
+        return critic.each(batch.observations, torch.stack([pi.draw(), pi.draw()])[None]).var(1).mean().sqrt()
+
+    def improve(self, critic: Critic, eta: Tensor, batch: Batch) -> Metrics:
+        pi = self.actor(batch.observations)
+        loss = mirror_step_loss(critic(batch.observations, pi.draw()), pi.kl(self.current(batch.observations)), eta)
+        return {"loss/actor": self.optimiser.minimise(loss)}
+
+    def step(self, critic: Ensemble, eta: Tensor) -> None:
+        self.begin()
+
+    def begin(self) -> None:
+        super().begin()
+        track(self.current, self.actor, 1.0)
+
+    def iterates(self, every: bool) -> Ensemble:
+        return super().iterates(every) if every or not len(self.history) else self.current.net
