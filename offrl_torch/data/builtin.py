@@ -25,14 +25,14 @@ class Recipe(NamedTuple):
     shifts: list[Shift]
 
 
-_DRIFTING, _CENTRED = cartpole(centring=0, lean=0.03), cartpole(centring=1, lean=0)
+_DRIFTING, _CENTRED = cartpole(centring=0, lean=0.06), cartpole(centring=1, lean=0)
 RECIPES = {
     "cartpole-random": Recipe("offrl/cartpole/random-v0", "CartPole-v1", [Shift(None, 0, 30_000)]),
-    "cartpole-medium": Recipe("offrl/cartpole/medium-v0", "CartPole-v1", [Shift(_DRIFTING, 0.3, 60_000)]),
+    "cartpole-medium": Recipe("offrl/cartpole/medium-v0", "CartPole-v1", [Shift(_DRIFTING, 0.25, 60_000)]),
     "cartpole-mixed": Recipe(
         "offrl/cartpole/mixed-v0",
         "CartPole-v1",
-        [Shift(None, 0, 5_000), Shift(_DRIFTING, 0.3, 55_000), Shift(_CENTRED, 0.5, 20_000)],
+        [Shift(None, 0, 4_000), Shift(_DRIFTING, 0.25, 48_000), Shift(_CENTRED, 0.5, 8_000)],
     ),
     "pendulum-random": Recipe("offrl/pendulum/random-v0", "Pendulum-v1", [Shift(None, 0, 60_000)]),
     "pendulum-medium": Recipe("offrl/pendulum/medium-v0", "Pendulum-v1", [Shift(pendulum(0.6), 0.4, 60_000)]),

@@ -10,6 +10,8 @@ from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.units import Units, discounts
 
+EXTRA = -1.0  # in place of the discount, marks a row that is only a next observation
+
 
 class Batch(NamedTuple):
     rows: Tensor  # (B,): where each observation is in Packed.states; the next one is at rows + 1
@@ -43,6 +45,7 @@ class Packed:
         matrix[rows[breaks] + 1, :width] = codec.encode_observations(data.next_observations[breaks])
         matrix[rows, width:-2] = actions
         matrix[rows, -2] = units.rewards(data, gamma)
+        matrix[rows[breaks] + 1, -1] = EXTRA
         matrix[rows, -1] = discounts(data, gamma)
 
         self.matrix = torch.from_numpy(matrix).to(device)
@@ -73,11 +76,20 @@ class Packed:
         return self.batch(rows[torch.arange(size, device=rows.device) * len(rows) // size])
 
     def batch(self, rows: Tensor) -> Batch:
-        observations, actions, rewards, discount = self.matrix.index_select(0, rows).split(self.widths, 1)
-        if self._choices is not None:
-            actions = (actions == self._choices).float()
-        following = self.matrix.index_select(0, rows + 1)[:, : self.widths[0]]
-        return Batch(rows, observations, actions, rewards[:, 0], discount[:, 0], following)
+        observations, actions, rewards, discount = self._gather(rows)
+        following = self._gather(rows + 1)[0]
+        return Batch(rows, observations, self._vectors(actions), rewards[:, 0], discount[:, 0], following)
+
+    def next_actions(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The actions logged at the next observations, and whether there was one."""
+        _, actions, _, discount = self._gather(rows + 1)
+        return self._vectors(actions), discount[:, 0] != EXTRA
+
+    def _gather(self, rows: Tensor) -> tuple[Tensor, ...]:
+        return self.matrix.index_select(0, rows).split_with_sizes(self.widths, 1)
+
+    def _vectors(self, actions: Tensor) -> Tensor:
+        return actions if self._choices is None else (actions == self._choices).float()
 
     @staticmethod
     def _draw(rows: Tensor, size: int) -> Tensor:

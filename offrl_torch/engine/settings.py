@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 Share = Annotated[float, Field(gt=0, le=1)]
+Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
 
 class Checked(BaseModel):
@@ -26,6 +27,13 @@ class Checked(BaseModel):
             hint = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(cls.model_fields)}"
             raise ValueError(f"unknown setting {name!r}: {hint}") from None
 
+    @classmethod
+    def documented(cls) -> list[tuple[str, Any, str]]:
+        """Each setting's name, default and meaning. One that only changes a default keeps its parent's meaning."""
+        parents = [parent.model_fields for parent in reversed(cls.__mro__) if issubclass(parent, Checked)]
+        about = {name: field.description for fields in parents for name, field in fields.items() if field.description}
+        return [(name, field.default, about[name]) for name, field in cls.model_fields.items()]
+
 
 class Settings(Checked):
     gamma: Annotated[float, Field(ge=0, le=1)] = 0.99
@@ -36,7 +44,7 @@ class Settings(Checked):
     """The number of updates."""
     net: Literal["auto", "tabular", "mlp"] = "auto"
     """The function class. auto is tabular when observations and actions are both discrete."""
-    hidden: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (256, 256)
+    hidden: Widths = (256, 256)
     """The widths of the hidden layers."""
     batch_size: PositiveInt = 256
     """Transitions in one update."""

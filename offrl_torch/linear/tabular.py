@@ -13,6 +13,7 @@ from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.units import horizon
 
+NEVER = -1e9  # the logit of an action that has no chance
 LEAK = 1e-12  # keeps the equations solvable when γ = 1 and a policy never terminates
 
 
@@ -43,6 +44,12 @@ class EmpiricalMDP:
         weights = np.where(self.seen.any(1, keepdims=True), self.mu, self.mu.sum(0))
         return weights / weights.sum(1, keepdims=True)
 
+    @property
+    def behaviour_logits(self) -> np.ndarray:
+        """The log of `behaviour`, but finite."""
+        behaviour = self.behaviour
+        return np.log(behaviour, out=np.full(self.shape, NEVER), where=behaviour > 0)
+
     def evaluate(self, policy: np.ndarray) -> Evaluation:
         """Q^π, which is FQE's fixed point.
 
@@ -72,11 +79,6 @@ class EmpiricalMDP:
             occupancy = equations.visits(self.start / self.horizon)[:, None] * policy
         ratio = occupancy / np.where(self.seen, self.mu, 1)
         return equations.q(np.where(self.seen, self.rewards - beta * ratio, floor))
-
-    def residual(self, q: np.ndarray, policy: np.ndarray) -> float:
-        """sqrt(Ê(q; π))."""
-        backup = self.rewards + (self.moves @ (policy * q).sum(1)).reshape(self.shape)
-        return float(np.sqrt((self.mu * (q - backup) ** 2).sum()))
 
 
 class _Bellman:

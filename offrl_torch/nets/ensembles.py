@@ -6,6 +6,7 @@ from functools import cache
 from itertools import pairwise
 from typing import Literal, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -43,6 +44,10 @@ class Ensemble(nn.Module):
     def scale_outputs(self, factor: float | Tensor) -> Self:
         raise NotImplementedError
 
+    def fill(self, values: np.ndarray | Tensor) -> None:
+        """Makes a table answer the given (E, S, outputs) values."""
+        raise NotImplementedError
+
     @staticmethod
     def of(shape: Shape, weights: dict[str, Tensor]) -> "Ensemble":
         """A frozen fp32 network that holds the given weights, with as many members as they have."""
@@ -62,12 +67,6 @@ class Table(Ensemble):
         super().__init__(shape)
         self.entries = nn.Parameter(torch.zeros(shape.members, shape.states, shape.outputs))
 
-    @classmethod
-    def holding(cls, values: Tensor) -> Ensemble:
-        """The table of the given (E, S, outputs) values."""
-        _, states, outputs = values.shape
-        return cls.of(Shape("tabular", states, states, outputs), {"entries": values.float() / cls.GAIN})
-
     def forward(self, observations: Tensor, actions: Tensor | None = None, members: int | None = None) -> Tensor:
         return self.GAIN * self.entries[:members].index_select(1, observations[:, 0].long())
 
@@ -75,6 +74,10 @@ class Table(Ensemble):
     def scale_outputs(self, factor: float | Tensor) -> Self:
         self.entries.mul_(factor)
         return self
+
+    @torch.no_grad()
+    def fill(self, values: np.ndarray | Tensor) -> None:
+        self.entries.copy_(torch.as_tensor(values / self.GAIN).float())
 
 
 class MLP(Ensemble):
@@ -134,11 +137,6 @@ def _bf16_product(x: Tensor, weight: Tensor) -> Tensor:
 
 def frozen_copy(module: Module) -> Module:
     return copy.deepcopy(module).requires_grad_(False)
-
-
-def weights_of(network: nn.Module) -> dict[str, Tensor]:
-    """A copy that later training does not change."""
-    return {name: value.clone() for name, value in network.state_dict().items()}
 
 
 @torch.no_grad()

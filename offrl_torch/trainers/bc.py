@@ -1,6 +1,5 @@
 """Behaviour cloning: the most likely logged action, or for continuous actions their mean."""
 
-import torch
 from pydantic import PositiveFloat, PositiveInt
 
 from offrl_torch.data.packed import Batch
@@ -9,7 +8,6 @@ from offrl_torch.engine.optimiser import Adam
 from offrl_torch.engine.settings import Settings
 from offrl_torch.engine.trainer import Learner
 from offrl_torch.linear.tabular import EmpiricalMDP
-from offrl_torch.nets.ensembles import Table
 from offrl_torch.objectives.baselines import action_distance
 
 
@@ -33,8 +31,7 @@ class BC(Learner):
 
     def update(self, batch: Batch) -> Metrics:
         if self.exact:
-            frequencies = torch.from_numpy(EmpiricalMDP(self.data, self.codec, self.settings.gamma).behaviour)
-            self.actor.net.load_state_dict(Table.holding(frequencies[None]).state_dict())
+            self.actor.net.fill(EmpiricalMDP(self.data, self.codec, self.settings.gamma).behaviour_logits)
             return {}
         pi = self.actor(batch.observations)
         losses = -pi.log_prob(batch.actions) if self.discrete else action_distance(pi.mean, batch.actions)

@@ -14,10 +14,10 @@ from offrl_torch.data.units import Units, horizon, value_range
 from offrl_torch.engine import devices
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import Settings
+from offrl_torch.engine.settings import Settings, Widths
 from offrl_torch.engine.trainer import Trainer
 from offrl_torch.linear.tabular import EmpiricalMDP
-from offrl_torch.nets.ensembles import Table, frozen_copy, track
+from offrl_torch.nets.ensembles import frozen_copy, track
 from offrl_torch.nets.fitted import FittedCritic
 from offrl_torch.nets.policy import Policy
 from offrl_torch.nets.roles import Critic
@@ -29,7 +29,7 @@ START_DRAWS = 8192  # a stochastic continuous policy is sampled at least this of
 
 class FQESettings(Settings):
     steps: PositiveInt = 10_000
-    hidden: tuple[PositiveInt, ...] = (128, 128)
+    hidden: Widths = (128, 128)
     lr: PositiveFloat = 1e-3
     """Adam's first learning rate. It falls to 0, because noise in a backup is multiplied by the horizon."""
     horizons: PositiveFloat = 10.0
@@ -63,8 +63,7 @@ class FQE(Trainer[FittedCritic]):
             self.mdp = EmpiricalMDP(self.data, codec, settings.gamma)
             tables = self.pi.answers.cpu().double().numpy()
             self.solutions = [self.mdp.evaluate(table / table.sum(1, keepdims=True)) for table in tables]
-            q = self.units.encode(np.stack([solution.q for solution in self.solutions]))
-            self.critic.net.load_state_dict(Table.holding(torch.from_numpy(q)).state_dict())
+            self.critic.net.fill(self.units.encode(np.stack([solution.q for solution in self.solutions])))
             return
         self.critic.net.scale_outputs(0.0)
         self.target = frozen_copy(self.critic)

@@ -7,7 +7,7 @@ from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
 from offrl_torch.nets.distributions import Categorical, Distribution, Gaussian
-from offrl_torch.nets.ensembles import Ensemble, frozen_copy, track, weights_of
+from offrl_torch.nets.ensembles import Ensemble, frozen_copy, track
 from offrl_torch.nets.roles import Actor, Critic
 from offrl_torch.objectives.pessimism import mirror_step_loss
 
@@ -37,11 +37,11 @@ class History(nn.Module):
 class Mirror(nn.Module):
     """The iterates so far. `actor` is trained by cloning, and `begin` makes it π_1."""
 
-    def __init__(self, actor: Actor, lr: float) -> None:
+    def __init__(self, actor: Actor, cloning: Adam) -> None:
         super().__init__()
         actor.net.scale_outputs(0.0)  # uniform, or a wide Gaussian
         self.actor, self.history = actor, History(actor.net)
-        self.cloning = Adam(actor, lr=lr)
+        self.cloning = cloning
 
     def clone(self, batch: Batch) -> Metrics:
         pi = self.actor(batch.observations)
@@ -81,8 +81,8 @@ class SoftmaxMirror(Mirror):
     The sum is cached at `states`, so that a round costs one pass of the new critic, however many came before it.
     """
 
-    def __init__(self, actor: Actor, lr: float, states: Tensor) -> None:
-        super().__init__(actor, lr)
+    def __init__(self, actor: Actor, cloning: Adam, states: Tensor) -> None:
+        super().__init__(actor, cloning)
         self.states, self.logits = states, states.new_zeros(len(states), actor.action_size)
 
     def at(self, rows: Tensor, observations: Tensor) -> Categorical:
@@ -92,7 +92,7 @@ class SoftmaxMirror(Mirror):
         return critic.net(batch.observations).var(-1, correction=0).mean().sqrt()
 
     def step(self, critic: Ensemble, eta: Tensor) -> None:
-        self.history.append(Ensemble.of(critic.shape, weights_of(critic)).scale_outputs(eta))
+        self.history.append(frozen_copy(critic).scale_outputs(eta))
         self._add(len(self.history) - 1)
 
     def restored(self) -> None:
@@ -106,13 +106,39 @@ class SoftmaxMirror(Mirror):
             logits += net(states)[0]
 
 
+class TableMirror(SoftmaxMirror):
+    """The critic is clipped to within 1/η of f(s, π_k), as mirror descent's guarantee needs |η·f| ≤ 1.
+
+    Unlike a network's, an exact critic's penalty on a rarely logged action is steep enough to make steps overshoot.
+    """
+
+    def __init__(self, actor: Actor, cloning: Adam, mu: Tensor) -> None:
+        """`mu` holds the logged frequency of each state and action."""
+        super().__init__(actor, cloning, torch.arange(len(mu), device=mu.device)[:, None].float())
+        self.mu = mu
+
+    def at(self, rows: Tensor, observations: Tensor) -> Categorical:
+        return super().at(observations[:, 0].long(), observations)
+
+    def gap(self, critic: Critic, batch: Batch) -> Tensor:
+        values = critic.net(self.states)[0]
+        logged = (self.mu * values).sum(1, keepdim=True) / self.mu.sum(1, keepdim=True).clamp(min=1e-30)
+        return (self.mu * (values - logged).square()).sum().sqrt()
+
+    def step(self, critic: Ensemble, eta: Tensor) -> None:
+        values, bounded = critic(self.states)[0], frozen_copy(critic)
+        advantages = values - (self.logits.softmax(-1) * values).sum(-1, keepdim=True)
+        bounded.fill(advantages.clamp(-1 / eta, 1 / eta))
+        super().step(bounded, eta)
+
+
 class ActorMirror(Mirror):
     """For continuous actions a Gaussian actor takes the step, by descending the objective that the step minimises."""
 
-    def __init__(self, actor: Actor, lr: float, actor_lr: float) -> None:
-        super().__init__(actor, lr)
+    def __init__(self, actor: Actor, cloning: Adam, optimiser: Adam) -> None:
+        super().__init__(actor, cloning)
         self.current = frozen_copy(actor)
-        self.optimiser = Adam(actor, lr=actor_lr)
+        self.optimiser = optimiser
 
     def at(self, rows: Tensor, observations: Tensor) -> Gaussian:
         return self.current(observations)

@@ -1,0 +1,1 @@
+id: cartpole-random

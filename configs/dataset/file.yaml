@@ -1,0 +1,1 @@
+path: null # a Minari dataset's folder

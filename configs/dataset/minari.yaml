@@ -1,0 +1,1 @@
+id: null # a Minari id; it is downloaded if it is not local

@@ -1,0 +1,2 @@
+kind: auto
+hidden: null # widths, such as [256,256]

@@ -1,0 +1,2 @@
+kind: mlp
+hidden: null # widths, such as [256,256]

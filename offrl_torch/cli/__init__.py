@@ -1,0 +1,46 @@
+"""The `offrl` command: a config in, one library call, a result out."""
+
+import importlib
+import os
+import sys
+
+COMMANDS = {
+    "train": "train a policy, or fit a critic:  offrl train algo=pspi",
+    "evaluate": "say what a policy is worth:       offrl evaluate checkpoint=runs/a",
+    "collect": "log a Minari dataset:             offrl collect env=CartPole-v1 id=mine/cartpole-v0",
+}
+USAGE = "\n".join(
+    [
+        "usage: offrl COMMAND [name=value ...]",
+        "",
+        *(f"  {name:<9} {about}" for name, about in COMMANDS.items()),
+        "",
+        "offrl COMMAND --help lists a command's settings.",
+    ]
+)
+
+
+def main(command: str | None = None) -> int:
+    """Runs `command`, or the one that the first argument names, and returns the exit status."""
+    arguments = sys.argv[1:]
+    if command is None:
+        if not arguments or arguments[0] in ("-h", "--help"):
+            print(USAGE)
+            return 0
+        command, *arguments = arguments
+    try:
+        if command not in COMMANDS:
+            raise ValueError(f"unknown command {command!r}: choose from {', '.join(COMMANDS)}")
+        if {"-h", "--help"} & set(arguments):
+            print(importlib.import_module(f"{__name__}.config").manual(command, arguments))
+        else:
+            importlib.import_module(f"{__name__}.{command}").run(arguments)
+    except (ValueError, OSError) as error:
+        if os.environ.get("OFFRL_TRACEBACK"):
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as interrupt:
+        print(f"interrupted: {interrupt}" if interrupt.args else "interrupted", file=sys.stderr)
+        return 130
+    return 0

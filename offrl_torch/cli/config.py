@@ -1,0 +1,154 @@
+"""From arguments to a config, through Hydra.
+
+A method's settings and their defaults live in its trainer's schema alone. Its config names the trainer, and the
+schema checks whatever else is set under `algo`.
+"""
+
+import difflib
+
+import shlex
+import sys
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import hydra
+import yaml
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+import offrl_torch
+
+if TYPE_CHECKING:
+    from offrl_torch.data.dataset import Dataset
+
+Config = dict[str, Any]
+CONFIGS = "offrl_torch.configs"
+GROUPS = ("algo", "dataset", "net", "device")
+OPEN_GROUPS = ("algo", "estimator")  # their names are checked by a trainer's schema
+TEXT = ("out", "checkpoint", "policy", "env", "id", "dataset.id", "dataset.path", "device.name")
+RUN_CONFIG = "config.yaml"
+
+
+def compose(command: str, arguments: list[str]) -> Config:
+    pairs = [_split(argument) for argument in arguments]
+    groups = [f"{name}={_option(name, value)}" for name, value in pairs if name in GROUPS]
+    try:
+        with hydra.initialize_config_module(CONFIGS, version_base=None):
+            known = _names(_plain(hydra.compose(command, groups), resolve=False))
+            overrides = [_override(name, value, known) for name, value in pairs if name not in GROUPS]
+            return _plain(hydra.compose(command, groups + overrides), resolve=True)
+    except (HydraException, OmegaConfBaseException) as error:
+        raise ValueError(f"cannot read the settings: {str(error).splitlines()[0]}") from error
+
+
+def names_given(arguments: list[str]) -> list[str]:
+    return [_split(argument)[0] for argument in arguments]
+
+
+def required(config: Config, name: str, meaning: str) -> Any:
+    if config[name] is None:
+        raise ValueError(f"{name} is missing: give {meaning}")
+    return config[name]
+
+
+def settings(config: Config, group: str) -> dict[str, Any]:
+    """A trainer's keyword arguments. What is null keeps the trainer's default."""
+    shared = {name: config[name] for name in ("steps", "seed", "gamma", "compile", "precision")}
+    shared |= {"net": config["net"]["kind"], "hidden": config["net"].get("hidden"), "device": config["device"]["name"]}
+    own = {name: value for name, value in config[group].items() if name != "trainer"}
+    return {name: value for name, value in shared.items() if value is not None} | own
+
+
+def dataset(config: Config) -> "Dataset":
+    ((name, source),) = config["dataset"].items()
+    if source is None:
+        raise ValueError(f"dataset.{name} is missing: say which dataset to open")
+    if name == "path" and not Path(source).expanduser().exists():
+        raise ValueError(f"unknown dataset: {source} does not exist")
+    return offrl_torch.load_dataset(Path(source) if name == "path" else source)
+
+
+def run_folder(path: Path) -> Path:
+    """A folder itself, or the one that holds a policy or a checkpoint."""
+    if path.is_dir():
+        return path
+    return path.parent.parent if path.parent.name == "checkpoints" else path.parent
+
+
+def of_run(path: str) -> Config | None:
+    """The config of the run that a folder is, or that a policy or a checkpoint is in."""
+    folder = run_folder(Path(path).expanduser())
+    if not (folder / RUN_CONFIG).is_file():
+        return None
+    config = yaml.safe_load((folder / RUN_CONFIG).read_bytes())
+    return config if isinstance(config, dict) and {"algo", "dataset", "gamma"} <= set(config) else None
+
+
+def inherited(path: str, arguments: list[str]) -> Config:
+    """The dataset and the discount of the run that a policy is from, unless the arguments name others."""
+    run, given = of_run(path), {name.partition(".")[0] for name in names_given(arguments)}
+    if not Path(path).expanduser().exists():
+        raise ValueError(f"{path} does not exist")
+    if run is None and "dataset" not in given:
+        raise ValueError(f"{path} is not in the folder of an `offrl train` run, so its dataset is unknown: give dataset=")
+    return {name: run[name] for name in ("dataset", "gamma") if run and name not in given}
+
+
+def invocation(command: str, **values: object) -> str:
+    """A command to type next, in the form in which this one was typed."""
+    script = Path(sys.argv[0])
+    program = ["python", str(script.with_name(f"{command}.py"))] if script.suffix == ".py" else ["offrl", command]
+    return shlex.join([*program, *(f"{name}={value}" for name, value in values.items())])
+
+
+def manual(command: str, arguments: list[str]) -> str:
+    text = (files(CONFIGS) / f"{command}.yaml").read_text("utf-8")
+    if "- fitting" in text:
+        text += (files(CONFIGS) / "fitting.yaml").read_text("utf-8")
+    lines = [text, *(f"{group}: {', '.join(_options(group))}" for group in GROUPS if f"- {group}:" in text)]
+    if chosen := [argument for argument in arguments if argument.startswith("algo=")]:
+        schema = getattr(offrl_torch, compose(command, chosen)["algo"]["trainer"]).schema
+        lines += ["", *(f"algo.{name}={default}  # {about}" for name, default, about in schema.documented())]
+    return "\n".join(lines)
+
+
+def _split(argument: str) -> tuple[str, str]:
+    name, equals, value = argument.partition("=")
+    if not equals:
+        raise ValueError(f"cannot read {argument!r}: settings are written name=value")
+    return name.lstrip("+"), value
+
+
+def _options(group: str) -> list[str]:
+    return sorted(file.name.removesuffix(".yaml") for file in (files(CONFIGS) / group).iterdir())
+
+
+def _option(group: str, value: str) -> str:
+    if value not in _options(group):
+        hints = {"dataset": ". For a Minari id: dataset=minari dataset.id=ID", "device": ". Or: device.name=cuda:1"}
+        raise ValueError(f"unknown {group} {value!r}: choose from {', '.join(_options(group))}{hints.get(group, '')}")
+    return value
+
+
+def _override(name: str, value: str, known: list[str]) -> str:
+    if name.partition(".")[0] in OPEN_GROUPS and name.partition(".")[0] in known and name != "algo.trainer":
+        return f"++{name}={value}"
+    if name not in known or name == "algo.trainer":
+        close = difflib.get_close_matches(name, known, 1)
+        hint = "use it with dataset=file" if name == "dataset.path" else f"did you mean {close[0]!r}?" if close else "see --help"
+        raise ValueError(f"unknown setting {name!r}: {hint}")
+    if name in TEXT and value != "null" and value[:1] not in ("'", '"'):  # a path stays as typed, whatever is in it
+        return f"{name}={QuotedString(value, Quote.single).with_quotes()}"
+    return f"{name}={value}"
+
+
+def _names(config: Config) -> list[str]:
+    inner = [f"{name}.{part}" for name, value in config.items() if isinstance(value, dict) for part in value]
+    return [*config, *inner]
+
+
+def _plain(config: Any, resolve: bool) -> Any:
+    return OmegaConf.to_container(config, resolve=resolve)

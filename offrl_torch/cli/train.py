@@ -1,0 +1,121 @@
+"""offrl train"""
+
+import inspect
+import shlex
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import NonNegativeInt
+
+import offrl_torch
+from offrl_torch import storage
+from offrl_torch.cli import config as configs
+from offrl_torch.cli.config import Config
+from offrl_torch.engine.loop import Hooks
+from offrl_torch.engine.run_folder import RunFolder, load_policy
+from offrl_torch.engine.settings import Checked, Settings
+from offrl_torch.engine.trainer import Trainer
+from offrl_torch.evaluation.estimate import Estimate
+from offrl_torch.evaluation.rollouts import rollout
+from offrl_torch.nets.policy import Policy
+from offrl_torch.report import results, terminal
+
+CURVE_EPISODES = 3
+
+
+class Options(Checked):
+    resume: bool
+    episodes: NonNegativeInt
+
+
+def run(arguments: list[str]) -> None:
+    config = configs.compose("train", arguments)
+    if resume := _options(config).resume:
+        config = _resumed(config, configs.names_given(arguments))
+    if config["policy"] and not (resume and configs.of_run(config["out"])):
+        config |= configs.inherited(config["policy"], arguments)
+    trainer = _trainer(config, resume)
+    data, settings, episodes = trainer.data, trainer.settings, _options(config).episodes
+    name = type(trainer).__name__.lower()
+    out = Path(config["out"] or f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}").expanduser()
+    env, began = results.environment(data), time.monotonic()
+
+    def started(folder: Path) -> None:
+        resolved = yaml.safe_dump(_resolved(config, trainer), sort_keys=False)
+        storage.write_atomically(folder / configs.RUN_CONFIG, resolved.encode())
+
+    def monitor(product: Any) -> dict[str, float]:
+        if isinstance(env, str) or not episodes or not isinstance(product, Policy):
+            return {}
+        return {"rollout/return": rollout(product, env, min(episodes, CURVE_EPISODES)).mean}
+
+    def finished(product: Any) -> None:
+        result = {"algo": name, "steps": trainer.steps, "seconds": time.monotonic() - began, "logged": results.logged(data)}
+        if isinstance(product, Policy):
+            result["rollouts"] = results.rollouts(product, data, env, episodes, settings.gamma, seed=0)
+        else:
+            result["estimate"] = results.estimate(Estimate(product.value, name, settings.gamma, product.diagnostics))
+        results.write(out, result)
+        terminal.show(result)
+        print(f"The run is in {out}. Next:")
+        if isinstance(product, Policy):
+            print(f"  {configs.invocation('evaluate', checkpoint=out)}")
+        print(f"  tensorboard --logdir {shlex.quote(str(out))}")
+
+    try:
+        trainer.fit(out=out, resume=resume, progress=True, hooks=Hooks(started, monitor, finished))
+    except KeyboardInterrupt as interrupt:
+        again = configs.invocation("train", out=out, resume="true")
+        raise KeyboardInterrupt(f"{interrupt or 'stopped'}. To go on: {again}") from None
+
+
+def _options(config: Config) -> Options:
+    return Options.parse({name: config[name] for name in Options.model_fields})
+
+
+def _trainer(config: Config, resume: bool) -> Trainer[Any]:
+    """Makes the cheap checks before the data are read."""
+    method, settings = getattr(offrl_torch, config["algo"]["trainer"]), configs.settings(config, "algo")
+    method.schema.parse(settings)
+    if config["out"]:
+        RunFolder(config["out"]).check(resume)
+    if "policy" in inspect.signature(method).parameters:
+        settings["policy"] = load_policy(configs.required(config, "policy", "the run or file of the policy to evaluate"))
+    elif config["policy"]:
+        raise ValueError(f"{method.__name__} learns its own policy: policy= is for estimators, such as algo=fqe")
+    return method(configs.dataset(config), **settings)
+
+
+def _resumed(config: Config, given: list[str]) -> Config:
+    """The run's own config, with what was typed now laid over it. The engine refuses a change that matters."""
+    out = configs.required(config, "out", "the folder of the run to resume")
+    before = configs.of_run(out) if Path(out).expanduser().is_dir() else None
+    if before is None:
+        return config
+    if "algo" in given and config["algo"]["trainer"] != before["algo"]["trainer"]:
+        raise ValueError(f"cannot resume {out}: it was started with another algo ({before['algo']['trainer']})")
+    for group, _, part in (name.partition(".") for name in given):
+        if group == "dataset" or not isinstance(config[group], dict):
+            before[group] = config[group]
+        else:
+            before[group] |= {name: value for name, value in config[group].items() if name == part or (not part and value)}
+    return config | before
+
+
+def _resolved(config: Config, trainer: Trainer[Any]) -> Config:
+    """With every default written out, and paths that hold from any working directory."""
+    values = trainer.settings.model_dump(mode="json")
+    own = {name: value for name, value in values.items() if name not in Settings.model_fields or name == "batch_size"}
+    folder = Path(trainer.data.name).is_absolute()
+    return {
+        "algo": {"trainer": config["algo"]["trainer"], **own},
+        "dataset": {"path" if folder else "id": trainer.data.name},
+        "net": {"kind": values["net"], "hidden": values["hidden"]},
+        "device": {"name": values["device"]},
+        **{name: values[name] for name in ("steps", "seed", "gamma", "compile", "precision")},
+        "policy": config["policy"] and str(Path(config["policy"]).expanduser().resolve()),
+        "episodes": config["episodes"],
+    }

@@ -1,0 +1,72 @@
+"""The sections of result.json."""
+
+import dataclasses
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from offrl_torch import storage
+from offrl_torch.data.dataset import Dataset
+from offrl_torch.data.episodes import Env
+from offrl_torch.evaluation import scores
+from offrl_torch.evaluation.estimate import Estimate
+from offrl_torch.evaluation.rollouts import rollout, standard_error
+from offrl_torch.nets.policy import Policy
+
+Section = dict[str, Any]
+FORMAT_VERSION = 1
+
+
+def environment(data: Dataset) -> Env | str:
+    """The dataset's environment, or the reason why there is none to roll out in."""
+    if data.env is None:
+        return "the dataset names no environment"
+    try:
+        env = data.env.make()
+    except ValueError as error:
+        return str(error)
+    if (env.observation_space.shape, env.action_space.shape) != (data.observation_space.shape, data.action_space.shape):
+        return f"the spaces of {data.env.id} differ from the dataset's"
+    return env
+
+
+def logged(data: Dataset) -> Section:
+    returns = data.episode_returns
+    size = {"dataset": data.name, "transitions": len(data), "episodes": data.num_episodes}
+    return size | _returns(data, float(returns.mean()), standard_error(returns))
+
+
+def rollouts(policy: Policy, data: Dataset, env: Env | str, episodes: int, gamma: float, seed: int) -> Section:
+    if isinstance(env, str) or not episodes:
+        return {"skipped": env if episodes else "episodes=0"}
+    played = rollout(policy, env, episodes, seed)
+    discounted = played.discounted(gamma)
+    return {
+        "episodes": episodes,
+        **_returns(data, played.mean, played.standard_error),
+        "discounted_return": float(discounted.mean()),
+        "discounted_standard_error": _number(standard_error(discounted)),
+    }
+
+
+def estimate(found: Estimate) -> Section:
+    return dataclasses.asdict(found)
+
+
+def write(folder: Path, result: Section) -> Path:
+    path = folder / "result.json"
+    storage.write_atomically(path, json.dumps({"format": FORMAT_VERSION, **result}, indent=2).encode() + b"\n")
+    return path
+
+
+def _returns(data: Dataset, mean: float, error: float) -> Section:
+    section: Section = {"return": mean, "standard_error": _number(error)}
+    if reference := scores.reference(data):
+        section |= {"normalised_score": reference.score(mean), "reference": reference._asdict()}
+    return section
+
+
+def _number(value: float) -> float | None:
+    """JSON has no NaN."""
+    return None if math.isnan(value) else value

@@ -1,0 +1,96 @@
+"""Conservative Q-learning (Kumar and others, 2020): pushes down a soft maximum of q, and up at the logged action.
+
+It rests on double Q-learning for discrete actions, and on SAC for continuous ones.
+"""
+
+import math
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from offrl_torch.data.packed import Batch
+from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.engine.optimiser import Adam
+from offrl_torch.engine.settings import Settings, Share, Widths
+from offrl_torch.engine.trainer import Learner, Update
+from offrl_torch.nets.distributions import LOG_STD
+from offrl_torch.nets.ensembles import frozen_copy, track
+from offrl_torch.nets.roles import Actor
+from offrl_torch.objectives.baselines import conservative_gap, squashed_gaussian
+from offrl_torch.objectives.bellman import regression_loss, td_target
+
+
+class CQLSettings(Settings):
+    hidden: Widths = (256, 256, 256)
+    alpha: NonNegativeFloat | None = None
+    """The weight of the conservative term, in root-mean-square rewards. By default 5, or 1 for discrete actions."""
+    samples: PositiveInt = 10
+    """Continuous actions drawn from each of three proposals for the soft maximum."""
+    lr: PositiveFloat = 3e-4
+    """The critics' learning rate."""
+    actor_lr: PositiveFloat = 1e-4
+    """The learning rate of the continuous actor and its entropy weight."""
+    target_rate: Share = 0.005
+    """How far the target critics move in an update."""
+
+
+class CQL(Learner):
+    schema = CQLSettings
+    settings: CQLSettings
+
+    def build(self) -> None:
+        settings = self.settings
+        self.alpha = (1.0 if self.discrete else 5.0) if settings.alpha is None else settings.alpha
+        self.critic = self.make_critic(members=1 if self.discrete else 2)
+        self.target = frozen_copy(self.critic)
+        self.critic_optimiser = Adam(self.critic, lr=settings.lr)
+        if self.discrete:
+            self.actor = Actor(self.critic.net, True, self.codec.action_size)
+        else:
+            self.compile_from = 1_500
+            self.actor = self.make_actor(with_std=True)
+            self.log_temperature = nn.ParameterList([torch.zeros(())]).to(self.device)
+            self.actor_optimiser = Adam(self.actor, self.log_temperature, lr=settings.actor_lr)
+
+    def stage(self, step: int) -> Update:
+        return self.update_discrete if self.discrete else self.update
+
+    def update_discrete(self, batch: Batch) -> Metrics:
+        with torch.no_grad():
+            next_values = self.target(batch.next_observations, self.actor(batch.next_observations).mode())
+        every = self.critic.net(batch.observations)
+        return self._fit_critic(batch, next_values, (every * batch.actions).sum(-1), every.mT, 0.0)
+
+    def update(self, batch: Batch) -> Metrics:
+        count, size = self.settings.samples, self.codec.action_size
+        here, log_here = self._sample(batch.observations, 1 + count)
+        with torch.no_grad():
+            there, log_there = self._sample(batch.next_observations, 1 + count)
+            next_values = self.target(batch.next_observations, there[0]).amin(0)
+            uniform = 2 * torch.rand(there[1:].shape, device=there.device) - 1
+            actions = torch.cat([batch.actions[None], here[1:], there[1:], uniform])
+            log_uniform = torch.full_like(log_there[1:], -size * math.log(2))
+            log_densities = torch.cat([log_here[1:], log_there[1:], log_uniform])
+        logged, proposed = self.critic.each(batch.observations, actions[None]).split([1, 3 * count], 1)
+        metrics = self._fit_critic(batch, next_values, logged[:, 0], proposed, log_densities)
+
+        log_temperature = self.log_temperature[0]
+        values = self.critic(batch.observations, here[0]).amin(0)
+        actor_loss = (log_temperature.detach().exp() * log_here[0] - values).mean()
+        temperature_loss = log_temperature * (size - log_here[0].detach().mean())  # aims at an entropy of −size
+        self.actor_optimiser.minimise(actor_loss + temperature_loss)
+        return metrics | {"loss/actor": actor_loss.detach()}
+
+    def _fit_critic(
+        self, batch: Batch, next_values: Tensor, logged: Tensor, proposed: Tensor, log_densities: Tensor | float
+    ) -> Metrics:
+        bellman = regression_loss(logged, td_target(batch.rewards, batch.discounts, next_values))
+        gap = conservative_gap(proposed, log_densities, logged)
+        self.critic_optimiser.minimise(bellman + self.alpha * gap)
+        track(self.target, self.critic, self.settings.target_rate)
+        return {"loss/critic": bellman.detach(), "loss/conservative": gap.detach()}
+
+    def _sample(self, observations: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        mean, log_std = self.actor.net(observations).squeeze(0).chunk(2, -1)
+        return squashed_gaussian(mean, log_std.clamp(*LOG_STD), torch.randn(count, *mean.shape, device=mean.device))

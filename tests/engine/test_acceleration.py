@@ -1,0 +1,136 @@
+"""The fast paths compute the plain update."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from tasks import SMALL, detour, same_weights
+
+import offrl_torch as offrl
+from offrl_torch.engine import acceleration, tracing
+from offrl_torch.engine.loop import Hooks
+
+NAMES = ["BC", "FQE", "PSPI", "TD3BC", "ReBRAC", "IQL", "CQL"]
+both_actions = pytest.mark.parametrize("discrete", [True, False], ids=["discrete", "continuous"])
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def make(name, discrete=False, **settings):
+    data = detour(discrete, episodes=200)
+    policy = [offrl.PSPI(data, output="last", **SMALL).fit(3)] if name == "FQE" else []
+    settings |= {"rounds": 2} if name == "PSPI" else {}
+    return getattr(offrl, name)(data, *policy, **{**SMALL, "precision": "fp32", **settings})
+
+
+def trained(name, discrete=False, **settings):
+    trainer = make(name, discrete, **settings)
+    trainer.fit(12)
+    return trainer
+
+
+def assert_same_training(fast, plain, tolerance=0.02):
+    """Compares how far each network moved. Adam magnifies the rounding of gradients near 0, so norms are compared."""
+    start = make(type(plain).__name__, plain.discrete, **plain.settings.model_dump())
+    start.stage = lambda step: lambda batch: {}
+    start.fit(12)
+    for name, module in plain.named_children():
+        if list(module.parameters()):
+            ours, theirs, first = (
+                torch.nn.utils.parameters_to_vector(getattr(trainer, name).parameters()) for trainer in (fast, plain, start)
+            )
+            assert (ours - theirs).norm() <= tolerance * (theirs - first).norm(), name
+
+
+@pytest.fixture
+def traced_only(monkeypatch):
+    """Runs the graph that would be compiled, which takes a fraction of the time."""
+    monkeypatch.setattr(torch, "compile", lambda graph, **options: graph)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@both_actions
+def test_every_update_can_be_traced(traced_only, name, discrete):
+    assert_same_training(trained(name, discrete, compile=True), trained(name, discrete, compile=False))
+
+
+@pytest.mark.parametrize(("name", "discrete"), [("TD3BC", False), ("PSPI", True), ("CQL", False), ("IQL", False)])
+def test_the_compiled_update_is_the_plain_one(name, discrete):
+    assert_same_training(trained(name, discrete, compile=True), trained(name, discrete, compile=False))
+
+
+def test_a_compiled_run_resumes_bit_for_bit(tmp_path):
+    def stop(policy):
+        if list(tmp_path.glob("checkpoints/*6.safetensors")):
+            raise KeyboardInterrupt
+        return {}
+
+    with pytest.raises(KeyboardInterrupt):
+        make("TD3BC", compile=True).fit(12, out=tmp_path, hooks=Hooks(monitor=stop))
+    resumed = make("TD3BC", compile=True)
+    resumed.fit(12, out=tmp_path, resume=True)
+    assert same_weights(resumed, trained("TD3BC", compile=True))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_onednn_products_give_the_same_update(monkeypatch):
+    graphs, trace = [], tracing.trace
+    monkeypatch.setattr(tracing, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(tracing, "trace", lambda *given: graphs.append(trace(*given)) or graphs[-1])
+    settings = {"hidden": (128, 128), "actor_every": 1}
+    assert_same_training(trained("TD3BC", compile=True, **settings), trained("TD3BC", compile=False, **settings))
+    assert "mkldnn" in graphs[0].code
+
+
+def test_bf16_is_close_to_fp32_and_stores_fp32(monkeypatch):
+    monkeypatch.setattr("offrl_torch.nets.ensembles.cpu_has_bf16", lambda: True)  # real bf16 kernels, however slow
+    fast, plain = trained("TD3BC", precision="bf16", compile=True), trained("TD3BC")
+    assert_same_training(fast, plain, tolerance=0.1)
+    assert not same_weights(fast, plain)
+    assert {weight.dtype for weight in fast.state_dict().values()} == {torch.float32}
+
+
+def test_only_long_runs_compile(monkeypatch):
+    compiled = []
+    monkeypatch.setattr(acceleration, "_compiled", lambda step, *_: compiled.append(step) or step)
+    monkeypatch.setattr(offrl.BC, "compile_from", 20)
+    make("BC").fit(19)
+    assert not compiled
+    make("BC").fit(20)
+    assert len(compiled) == 1
+
+
+def test_without_a_compiler_it_runs_the_plain_update(tmp_path):
+    script = f"""
+import pytest, offrl_torch as offrl
+from tasks import *
+offrl.BC.compile_from = 1
+with pytest.warns(UserWarning, match="without compiling"):
+    offrl.BC(detour(False), **SMALL).fit(5).save({str(tmp_path / "policy")!r})
+with pytest.raises(ValueError, match="compile=false"):
+    offrl.BC(detour(False), compile=True, **SMALL).fit(5)
+"""
+    changes = {"CXX": str(tmp_path / "absent"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | changes, cwd=Path(__file__).parents[1], check=True)
+    assert same_weights(offrl.load_policy(tmp_path / "policy").net, offrl.BC(detour(False), **SMALL).fit(5).net)
+
+
+@needs_cuda
+@pytest.mark.parametrize("name", NAMES)
+@both_actions
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_cuda_graph_replays_the_plain_update(monkeypatch, name, discrete, compile):
+    captured = trained(name, discrete, device="cuda", compile=compile)
+    monkeypatch.setattr(acceleration, "_captured", lambda step, device: step)
+    assert_same_training(captured, trained(name, discrete, device="cuda", compile=False))
+
+
+@needs_cuda
+def test_a_cuda_run_opens_and_resumes_on_the_cpu(tmp_path):
+    trainer = make("PSPI", device="cuda")
+    actions = trainer.fit(20, out=tmp_path).act(trainer.data.observations)
+    resumed = make("PSPI").fit(20, out=tmp_path, resume=True)
+    np.testing.assert_array_equal(resumed.act(trainer.data.observations), actions)

@@ -1,0 +1,104 @@
+"""Small logs whose right answers are known."""
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+
+from offrl_torch import Dataset
+from offrl_torch.envs import LinearQuadratic, TabularMDP
+
+SMALL = {"hidden": (32, 32), "batch_size": 128, "device": "cpu"}
+
+
+def draw(rng, probabilities):
+    return (rng.random((len(probabilities), 1)) > probabilities.cumsum(1)[:, :-1]).sum(1)
+
+
+def log_mdp(mdp, policy, episodes, seed=0, limit=12):
+    rng = np.random.default_rng(seed)
+    states, alive, steps = draw(rng, np.tile(mdp.start, (episodes, 1))), np.ones(episodes, bool), []
+    for step in range(limit):
+        actions = draw(rng, policy[states])
+        following = draw(rng, mdp.transitions[states, actions])
+        rewards = rng.normal(mdp.rewards[states, actions, following], mdp.reward_noise)
+        ended = mdp.terminal[following]
+        steps.append((states, actions, rewards, following, ended, ~ended & (step == limit - 1), alive))
+        states, alive = following, alive & ~ended
+    *columns, alive = (np.stack(column, 1) for column in zip(*steps, strict=True))
+    spaces = {"observation_space": Discrete(policy.shape[0]), "action_space": Discrete(policy.shape[1])}
+    return Dataset.from_arrays(*(column[alive] for column in columns), **spaces)
+
+
+def random_policy(mdp, seed):
+    states, actions, _ = mdp.transitions.shape
+    return np.random.default_rng(seed).dirichlet(np.full(actions, 3.0), states)
+
+
+def empirical(data, terminal):
+    """The MDP of the data's counts, and the data distribution μ."""
+    states, actions = data.observation_space.n, data.action_space.n
+    counts, totals = np.zeros((2, states, actions, states))
+    np.add.at(counts, (data.observations, data.actions, data.next_observations), 1)
+    np.add.at(totals, (data.observations, data.actions, data.next_observations), data.rewards)
+    start = np.bincount(data.observations[data.episode_starts], minlength=states) / data.num_episodes
+    transitions = counts / np.maximum(counts.sum(-1, keepdims=True), 1)
+    return TabularMDP(transitions, totals / np.maximum(counts, 1), terminal, start), counts.sum(-1) / len(data)
+
+
+def q_table(critic, states, actions):
+    return critic.q(np.arange(states).repeat(actions), np.tile(np.arange(actions), states)).reshape(states, actions)
+
+
+def log_linear_quadratic(episodes, seed=0, length=50):
+    task, rng = LinearQuadratic(), np.random.default_rng(seed)
+    states, steps = rng.normal(size=(episodes, 2)), []
+    for step in range(length):
+        actions = states @ [[-0.1], [-0.3]] + 0.8 * rng.normal(size=(episodes, 1))
+        following = states @ task.A.T + actions @ task.B.T + task.noise * rng.normal(size=states.shape)
+        rewards = -(states**2).sum(1) - task.action_cost * actions[:, 0] ** 2
+        steps.append((states, actions, rewards, following, np.zeros(episodes), np.full(episodes, step == length - 1)))
+        states = following
+    return Dataset.from_arrays(*(np.concatenate(np.stack(column, 1)) for column in zip(*steps, strict=True)))
+
+
+def one_step(actions, rewards, observations=None, **spaces):
+    observations = np.zeros(len(actions), int) if observations is None else observations
+    return Dataset.from_arrays(observations, actions, rewards, observations, np.ones(len(actions)), **spaces)
+
+
+def detour(discrete, observation_scale=1.0, reward_scale=1.0, episodes=1500):
+    """Two steps. Going the way of the cue costs 0.3 now and pays 2 at the next step; the logs mostly go the other way.
+
+    So cloning and myopia both choose wrongly. Discrete actions are −1, 0 and 1; continuous ones lie in [1, 5].
+    """
+    rng = np.random.default_rng(0)
+    cue = rng.choice([-1.0, 1.0], episodes)
+    if discrete:
+        moves = cue * rng.choice([1, 0, -1], (2, episodes), p=[0.3, 0.1, 0.6])
+    else:
+        moves = (-0.2 * cue + 0.6 * rng.normal(size=(2, episodes))).clip(-1, 1)
+    progress = moves[0] * cue
+    first, second = np.stack([cue, 0 * cue, 0 * cue], 1), np.stack([cue, progress, 1 + 0 * cue], 1)
+
+    def rows(*steps):
+        return np.concatenate(np.stack(steps, 1))
+
+    return Dataset.from_arrays(
+        observations=observation_scale * (100 + rows(first, second)),
+        actions=rows(*moves).astype(int) if discrete else 3 + 2 * rows(*moves),
+        rewards=reward_scale * rows(-0.3 * progress, 2 * progress),
+        next_observations=observation_scale * (100 + rows(second, second)),
+        terminations=np.tile([False, True], episodes),
+        action_space=Discrete(3, start=-1) if discrete else Box(1, 5, (1,)),
+    )
+
+
+def detour_progress(policy, observation_scale=1.0):
+    """How far the policy's first move goes the cue's way, from −1 to 1, for each cue."""
+    actions = policy.act(observation_scale * (100 + np.array([[-1.0, 0, 0], [1, 0, 0]])))
+    return (actions if actions.ndim == 1 else (actions[:, 0] - 3) / 2) * [-1, 1]
+
+
+def same_weights(first, second):
+    first, second = first.state_dict(), second.state_dict()
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)

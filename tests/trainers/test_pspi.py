@@ -1,0 +1,144 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Discrete
+from scipy.special import softmax
+from tasks import SMALL, detour, empirical, log_mdp, one_step, random_policy
+
+import offrl_torch as offrl
+from offrl_torch.envs import random_mdp
+from offrl_torch.nets.ensembles import MLP
+
+GAMMA = 0.9
+STATES = np.arange(6)
+both_pessimisms = pytest.mark.parametrize("pessimism", ["absolute", "relative"])
+
+
+def logs(seed, episodes=300):
+    mdp = random_mdp(seed=seed)
+    data = log_mdp(mdp, random_policy(mdp, 1), episodes, seed)
+    return data, *empirical(data, mdp.terminal)
+
+
+def critic_table(trainer):
+    return trainer.units.decode(trainer.critic.net(torch.arange(6.0)[:, None])[0].detach().double().numpy())[:5]
+
+
+def quadratic_programme(trainer, mdp, mu, policy):
+    """The minimiser of β·cᵀf + ½·|f − r − γ·P^π·f|²_μ, from its dense normal equations. State 5 is terminal."""
+    mu, policy, moves = mu[:5], policy[:5], mdp.transitions[:5, :, :5]
+    system = np.eye(15) - GAMMA * np.einsum("sat,tb->satb", moves, policy).reshape(15, 15)
+    rewards = (mdp.transitions * mdp.rewards).sum(-1)[:5].ravel()
+    if trainer.settings.pessimism == "absolute":
+        c = mdp.start[:5, None] * policy * (1 - GAMMA * (1 - trainer.data.terminations.mean()))
+    else:
+        c = mu.sum(1, keepdims=True) * policy - mu
+    beta = trainer.settings.beta * trainer.units.scale / np.sqrt(len(trainer.data))
+    weighted = system.T * mu.ravel()
+    return np.linalg.solve(weighted @ system, weighted @ rewards - beta * c.ravel()).reshape(5, 3)
+
+
+def iterates(policy, observations):
+    return policy.answers(observations).double().numpy()
+
+
+@both_pessimisms
+@pytest.mark.parametrize("seed", range(3))
+def test_each_round_solves_the_quadratic_programme_and_takes_the_mirror_step(pessimism, seed):
+    data, mdp, mu = logs(seed)
+    for rounds in (1, 4):
+        settings = {"rounds": rounds, "beta": 3, "eta": 0.1, "start": "uniform", "output": "mixture", "device": "cpu"}
+        trainer = offrl.PSPI(data, gamma=GAMMA, pessimism=pessimism, **settings)
+        first, *_, before, after = iterates(trainer.fit(), STATES)[[0, -2, -1]]
+        f = quadratic_programme(trainer, mdp, mu, before)
+        np.testing.assert_allclose(first, 1 / 3, atol=1e-6)
+        np.testing.assert_allclose(critic_table(trainer), f, atol=1e-4)
+        eta = float(trainer.eta) / trainer.units.scale
+        np.testing.assert_allclose(after[:5], softmax(np.log(before[:5]) + eta * f, 1), atol=1e-5)
+
+
+@both_pessimisms
+def test_a_network_reaches_the_programme_and_td_learning_does_not(pessimism):
+    data, mdp, mu = logs(1, episodes=100)
+
+    def error(correction):
+        settings = {"rounds": 1, "beta": 3, "start": "uniform", "correction": correction, "batch_size": 1024}
+        trainer = offrl.PSPI(data, gamma=GAMMA, pessimism=pessimism, net="mlp", **{**SMALL, **settings})
+        trainer.fit(1500)
+        return np.abs(critic_table(trainer) - quadratic_programme(trainer, mdp, mu, np.full((6, 3), 1 / 3))).mean()
+
+    assert error(1) < 0.05 < 0.1 < error(0)
+
+
+def test_absolute_pessimism_is_below_the_empirical_value_by_the_coverage_penalty():
+    data, mdp, mu = logs(0)
+    trainer = offrl.PSPI(data, gamma=GAMMA, pessimism="absolute", rounds=1, start="uniform", device="cpu")
+    trainer.fit()
+    uniform = np.full((6, 3), 1 / 3)
+    visits = mdp.occupancy(uniform, GAMMA)[:5] / (1 - GAMMA)
+    penalty = trainer.beta * trainer.units.scale * (visits**2 / mu[:5]).sum() / trainer.horizon
+    assert mdp.start[:5] @ critic_table(trainer).mean(1) == pytest.approx(mdp.value(uniform, GAMMA) - penalty, abs=1e-5)
+
+
+def test_the_mixture_is_drawn_once_an_episode_and_is_worth_the_mean_of_its_members():
+    data, mdp, _ = logs(2)
+    policy = offrl.PSPI(data, gamma=GAMMA, output="mixture", rounds=4).fit()
+    members, drawn = iterates(policy, STATES), []
+    for _ in range(1000):
+        policy.reset()
+        probs = policy.probs(STATES)
+        policy.act(0)
+        np.testing.assert_array_equal(policy.probs(STATES), probs)
+        drawn.append(np.abs(members - probs).sum((1, 2)).argmin())
+    np.testing.assert_allclose(np.bincount(drawn) / 1000, np.full(5, 0.2), atol=0.04)
+    mean = np.mean([mdp.value(member, GAMMA) for member in members])
+    assert abs(mean - mdp.value(members.mean(0), GAMMA)) > 1e-3  # mixing at every step is another policy
+    assert offrl.evaluate(policy, data, gamma=GAMMA).value == pytest.approx(mean, abs=1e-5)
+
+
+@both_pessimisms
+def test_it_takes_the_best_covered_action_where_greed_is_lured_and_cloning_is_poor(pessimism):
+    means = np.array([-1.7, -1.3, *[-2] * 20, -9])  # common and poor; covered and best; rare; never logged
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        actions = np.repeat(np.arange(22), [1600, 400, *rng.integers(1, 3, 20)])
+        data = one_step(actions, rng.normal(means[actions]), action_space=Discrete(23))
+        assert (np.bincount(actions, data.rewards) / np.bincount(actions)).argmax() > 1  # FQI's choice
+        assert offrl.PSPI(data, pessimism=pessimism, beta=0).fit().act(0) > 1
+        assert offrl.BC(data).fit().act(0) == 0
+        assert offrl.PSPI(data, pessimism=pessimism).fit().act(0) == 1
+
+
+def test_the_cached_policy_is_the_lazily_evaluated_one():
+    trainer = offrl.PSPI(detour(discrete=True), output="last", rounds=5, **SMALL)
+    policy = trainer.fit(100)
+    cached = trainer.mirror.at(trainer.packed.rows, None).mean
+    np.testing.assert_allclose(cached, policy.probs(trainer.data.observations), atol=1e-5)
+
+
+def test_work_is_linear_in_rounds(monkeypatch):
+    def rows_through_networks(rounds):
+        work, forward = [], MLP.forward
+
+        def counted(self, observations, *others):
+            work.append(self.shape.members * len(observations))
+            return forward(self, observations, *others)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(MLP, "forward", counted)
+            offrl.PSPI(detour(discrete=True), rounds=rounds, start="uniform", **SMALL).fit(2 * rounds)
+        return sum(work)
+
+    assert rows_through_networks(20) == 4 * rows_through_networks(5)
+
+
+def test_the_actor_takes_the_gaussian_mirror_step():
+    """For f = a, N(m, σ²)·exp(η·f) is N(m + η·σ², σ²)."""
+    actions = np.random.default_rng(0).normal(0, 1, 20_000)
+    data = one_step(actions, actions, np.zeros((20_000, 1)))
+    trainer = offrl.PSPI(data, rounds=1, beta=0, eta=1, output="mixture", lr=3e-3, actor_lr=1e-3, **SMALL)
+    half = np.ptp(actions) / 2
+    (before, std), (after, new_std) = half * iterates(trainer.fit(2500), np.zeros((1, 1)))[:, 0]
+    assert std == pytest.approx(1, rel=0.1)
+    assert after - before == pytest.approx(float(trainer.eta) / trainer.units.scale * std**2, rel=0.15)
+    assert new_std == pytest.approx(std, rel=0.15)
