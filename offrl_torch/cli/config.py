@@ -5,7 +5,6 @@ schema checks whatever else is set under `algo`.
 """
 
 import difflib
-
 import shlex
 import sys
 from importlib.resources import files
@@ -93,7 +92,9 @@ def inherited(path: str, arguments: list[str]) -> Config:
     if not Path(path).expanduser().exists():
         raise ValueError(f"{path} does not exist")
     if run is None and "dataset" not in given:
-        raise ValueError(f"{path} is not in the folder of an `offrl train` run, so its dataset is unknown: give dataset=")
+        raise ValueError(
+            f"{path} is not in the folder of an `offrl train` run, so its dataset is unknown: give dataset="
+        )
     return {name: run[name] for name in ("dataset", "gamma") if run and name not in given}
 
 
@@ -138,7 +139,13 @@ def _override(name: str, value: str, known: list[str]) -> str:
         return f"++{name}={value}"
     if name not in known or name == "algo.trainer":
         close = difflib.get_close_matches(name, known, 1)
-        hint = "use it with dataset=file" if name == "dataset.path" else f"did you mean {close[0]!r}?" if close else "see --help"
+        hint = (
+            "use it with dataset=file"
+            if name == "dataset.path"
+            else f"did you mean {close[0]!r}?"
+            if close
+            else "see --help"
+        )
         raise ValueError(f"unknown setting {name!r}: {hint}")
     if name in TEXT and value != "null" and value[:1] not in ("'", '"'):  # a path stays as typed, whatever is in it
         return f"{name}={QuotedString(value, Quote.single).with_quotes()}"

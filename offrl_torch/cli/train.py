@@ -53,7 +53,12 @@ def run(arguments: list[str]) -> None:
         return {"rollout/return": rollout(product, env, min(episodes, CURVE_EPISODES)).mean}
 
     def finished(product: Any) -> None:
-        result = {"algo": name, "steps": trainer.steps, "seconds": time.monotonic() - began, "logged": results.logged(data)}
+        result = {
+            "algo": name,
+            "steps": trainer.steps,
+            "seconds": time.monotonic() - began,
+            "logged": results.logged(data),
+        }
         if isinstance(product, Policy):
             result["rollouts"] = results.rollouts(product, data, env, episodes, settings.gamma, seed=0)
         else:
@@ -83,7 +88,9 @@ def _trainer(config: Config, resume: bool) -> Trainer[Any]:
     if config["out"]:
         RunFolder(config["out"]).check(resume)
     if "policy" in inspect.signature(method).parameters:
-        settings["policy"] = load_policy(configs.required(config, "policy", "the run or file of the policy to evaluate"))
+        settings["policy"] = load_policy(
+            configs.required(config, "policy", "the run or file of the policy to evaluate")
+        )
     elif config["policy"]:
         raise ValueError(f"{method.__name__} learns its own policy: policy= is for estimators, such as algo=fqe")
     return method(configs.dataset(config), **settings)
@@ -101,7 +108,9 @@ def _resumed(config: Config, given: list[str]) -> Config:
         if group == "dataset" or not isinstance(config[group], dict):
             before[group] = config[group]
         else:
-            before[group] |= {name: value for name, value in config[group].items() if name == part or (not part and value)}
+            before[group] |= {
+                name: value for name, value in config[group].items() if name == part or (not part and value)
+            }
     return config | before
 
 

@@ -39,7 +39,9 @@ class Codec:
             mean, std = _moments(data.observations.reshape(len(data), -1))
         if isinstance(data.action_space, Box):
             ends = (data.actions.min(0), data.actions.max(0))
-            low, high = (np.clip(end, data.action_space.low, data.action_space.high).astype(float).ravel() for end in ends)
+            low, high = (
+                np.clip(end, data.action_space.low, data.action_space.high).astype(float).ravel() for end in ends
+            )
         else:
             low = high = np.zeros(0)
         labels = np.zeros(0, np.int64) if data.action_labels is None else data.action_labels

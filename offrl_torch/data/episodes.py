@@ -82,9 +82,13 @@ class Behaviour:
             return cls(env, lambda observation: ask(policy, np.asarray(observation)[None], space, choices)[0], noise)
         policy.codec.require_spaces(env.observation_space, space, "the environment")
         if isinstance(space, Box):
-            return cls(env, lambda observation: policy.act(observation).clip(space.low, space.high), noise, policy.reset)
+            return cls(
+                env, lambda observation: policy.act(observation).clip(space.low, space.high), noise, policy.reset
+            )
         places = policy.codec.labels - space.start
-        return cls(env, lambda observation: np.bincount(places, policy.probs(observation), choices), noise, policy.reset)
+        return cls(
+            env, lambda observation: np.bincount(places, policy.probs(observation), choices), noise, policy.reset
+        )
 
     def play(self, seed: int) -> EpisodeBuffer:
         """One episode, which depends on nothing but `seed`."""

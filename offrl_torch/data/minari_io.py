@@ -48,7 +48,9 @@ def read(folder: Path, name: str) -> Dataset:
     except KeyError as error:
         raise ValueError(f"cannot read the Minari dataset {name}: a part is missing: {error}") from error
     except (ValueError, OSError, ImportError, AssertionError, TypeError, RuntimeError) as error:
-        raise ValueError(f"cannot read the Minari dataset {name}: {str(error) or 'its metadata are malformed'}") from error
+        raise ValueError(
+            f"cannot read the Minari dataset {name}: {str(error) or 'its metadata are malformed'}"
+        ) from error
 
 
 def write(dataset_id: str, episodes: list[EpisodeBuffer], env: gym.Env[Any, Any], description: str) -> None:

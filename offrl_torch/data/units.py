@@ -62,7 +62,9 @@ def value_range(data: Dataset, gamma: float) -> tuple[float, float]:
         return float(data.rewards.min()), float(data.rewards.max())
     if gamma == 1:
         longest = 10 * data.episode_lengths.max()
-        return float(last.min() + longest * min(going_on.min(), 0)), float(last.max() + longest * max(going_on.max(), 0))
+        return float(last.min() + longest * min(going_on.min(), 0)), float(
+            last.max() + longest * max(going_on.max(), 0)
+        )
     ends = np.concatenate([np.array([going_on.min(), going_on.max()]) / (1 - gamma), last])
     return float(ends.min()), float(ends.max())
 

@@ -57,7 +57,9 @@ def stop_requests(enabled: bool) -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    handled = (signal.SIGINT, signal.SIGTERM) if enabled and threading.current_thread() is threading.main_thread() else ()
+    handled = (
+        (signal.SIGINT, signal.SIGTERM) if enabled and threading.current_thread() is threading.main_thread() else ()
+    )
     before = {number: signal.signal(number, note) for number in handled}
     try:
         yield received

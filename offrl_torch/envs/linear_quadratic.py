@@ -40,7 +40,9 @@ class LinearQuadratic(gym.Env[np.ndarray, np.ndarray]):
         moment = np.eye(2) if starts is None else starts.T @ starts / len(starts)
         return -float(np.trace(p @ moment) + constant)
 
-    def q(self, states: np.ndarray, actions: np.ndarray, gain: np.ndarray, gamma: float, std: float = 0.0) -> np.ndarray:
+    def q(
+        self, states: np.ndarray, actions: np.ndarray, gain: np.ndarray, gamma: float, std: float = 0.0
+    ) -> np.ndarray:
         """Q^π at (N, 2) states and (N, 1) actions."""
         p, constant = self._cost_to_go(gain, gamma, std)
         mean = states @ self.A.T + actions @ self.B.T

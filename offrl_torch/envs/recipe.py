@@ -18,7 +18,9 @@ class EnvRecipe:
         if self.id not in gym.registry:
             raise ValueError(f"the environment {self.id!r} is not registered with Gymnasium")
         if self.wrappers:
-            raise ValueError(f"{self.id} was logged inside wrappers ({', '.join(self.wrappers)}), which are not rebuilt")
+            raise ValueError(
+                f"{self.id} was logged inside wrappers ({', '.join(self.wrappers)}), which are not rebuilt"
+            )
         kwargs = {name: value for name, value in self.kwargs.items() if name != "render_mode"}
         try:
             return gym.make(self.id, max_episode_steps=self.max_episode_steps, **kwargs)

@@ -20,7 +20,12 @@ class Estimate:
 
 
 def evaluate(
-    policy: Policy | PolicyFunction, data: Dataset, method: str = "auto", *, progress: bool | None = None, **settings: Any
+    policy: Policy | PolicyFunction,
+    data: Dataset,
+    method: str = "auto",
+    *,
+    progress: bool | None = None,
+    **settings: Any,
 ) -> Estimate:
     """`settings` go to the estimator: `gamma`, `seed`, `net`, `steps`, `device` and its own."""
     name = "fqe" if method == "auto" else method

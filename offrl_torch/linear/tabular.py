@@ -26,7 +26,9 @@ class Evaluation(NamedTuple):
 class EmpiricalMDP:
     def __init__(self, data: Dataset, codec: Codec, gamma: float) -> None:
         self.shape = states, actions = codec.states, codec.action_size
-        here, there = (codec.encode_observations(s)[:, 0].astype(int) for s in (data.observations, data.next_observations))
+        here, there = (
+            codec.encode_observations(s)[:, 0].astype(int) for s in (data.observations, data.next_observations)
+        )
         pairs = here * actions + codec.encode_actions(data.actions)[:, 0].astype(int)
         counts = np.bincount(pairs, minlength=states * actions)
         self.mu = counts.reshape(self.shape) / len(data)

@@ -91,7 +91,10 @@ class FQE(Trainer[FittedCritic]):
                 facts = {"uncovered": float(np.mean([solution.uncovered for solution in self.solutions]))}
             else:
                 value, facts = self._start_value(), {}
-        facts |= {"bellman_error": diagnostics["bellman/error"], "action_distance": diagnostics["policy/action_distance"]}
+        facts |= {
+            "bellman_error": diagnostics["bellman/error"],
+            "action_distance": diagnostics["policy/action_distance"],
+        }
         return FittedCritic(self.codec, self.critic.net, self.units.centre, self.units.scale, value, facts)
 
     def curves(self, product: FittedCritic) -> dict[str, float]:

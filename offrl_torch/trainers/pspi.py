@@ -64,13 +64,19 @@ class PSPI(SoftIteration):
         helper_loss = regression_loss(expected_errors, values - targets)
         self.optimiser.minimise(self.beta * pessimism + bellman / 2 + helper_loss)
         track(self.target, self.critic, self.settings.target_rate)
-        return {"loss/critic": bellman.detach(), "loss/pessimism": pessimism.detach(), "loss/helper": helper_loss.detach()}
+        return {
+            "loss/critic": bellman.detach(),
+            "loss/pessimism": pessimism.detach(),
+            "loss/helper": helper_loss.detach(),
+        }
 
     def solve(self, batch: Batch) -> Metrics:
         assert isinstance(self.mirror, TableMirror)
         policy = self.mirror.logits.cpu().double().softmax(-1).numpy()
         floor = min(self.units.decode(self.low), 0.0)  # an unlogged action might also end the episode
-        q = self.mdp.pessimistic_critic(policy, self.beta * self.units.scale, self.settings.pessimism == "relative", floor)
+        q = self.mdp.pessimistic_critic(
+            policy, self.beta * self.units.scale, self.settings.pessimism == "relative", floor
+        )
         self.critic.net.fill(self.units.encode(q))
         return {}
 

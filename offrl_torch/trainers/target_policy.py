@@ -43,7 +43,10 @@ class TargetPolicy:
             mean, std = policy.answers(observations).chunk(2, -1)
             answers = (low + high) / 2 + mean * (high - low) / 2
             if policy.output != "greedy":
-                answers, self.limits = torch.cat([answers, std * (high - low) / 2], -1), (low.to(device), high.to(device))
+                answers, self.limits = (
+                    torch.cat([answers, std * (high - low) / 2], -1),
+                    (low.to(device), high.to(device)),
+                )
         self.fingerprint = hashlib.sha256(answers.contiguous().numpy().data).hexdigest()
         self.answers = answers.to(device)
 

@@ -50,7 +50,9 @@ def test_ids_and_folders_give_the_same_transitions_in_order(store):
     np.testing.assert_array_equal(data.next_observations, data.observations + 1)
     last = data.episode_lengths.cumsum() - 1
     assert data.terminations[last].tolist() == (~data.truncations[last]).tolist() == [True, False, False] * 4
-    assert {offrl.load_dataset(path).fingerprint for path in (folder, str(folder), folder / "data")} == {data.fingerprint}
+    assert {offrl.load_dataset(path).fingerprint for path in (folder, str(folder), folder / "data")} == {
+        data.fingerprint
+    }
 
 
 @pytest.mark.parametrize("probabilities", [[0.1, 0.2, 0.3], [1, 0.1, 0.2, 0.3]])
@@ -128,7 +130,9 @@ def test_collected_discrete_propensities_are_exact():
 
 
 def test_collected_continuous_propensities_are_the_density():
-    data = offrl.collect("Pendulum-v1", lambda s: np.full(len(s), 1.5), dataset_id="mine/swing-v0", steps=2000, noise=0.5)
+    data = offrl.collect(
+        "Pendulum-v1", lambda s: np.full(len(s), 1.5), dataset_id="mine/swing-v0", steps=2000, noise=0.5
+    )
     law = truncnorm(-3.5, 0.5, loc=1.5)
     np.testing.assert_allclose(data.propensities, law.pdf(data.actions[:, 0]), rtol=1e-4)
     assert data.actions.mean() == pytest.approx(law.mean(), abs=0.05)

@@ -40,7 +40,8 @@ def assert_same_training(fast, plain, tolerance=0.02):
     for name, module in plain.named_children():
         if list(module.parameters()):
             ours, theirs, first = (
-                torch.nn.utils.parameters_to_vector(getattr(trainer, name).parameters()) for trainer in (fast, plain, start)
+                torch.nn.utils.parameters_to_vector(getattr(trainer, name).parameters())
+                for trainer in (fast, plain, start)
             )
             assert (ours - theirs).norm() <= tolerance * (theirs - first).norm(), name
 

@@ -1,0 +1,22 @@
+"""Each peer lives in an environment of its own, made on first use, because their requirements conflict with ours."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+REQUIREMENTS = {
+    "d3rlpy": ["torch==2.13.0", "d3rlpy==2.8.1", "mujoco", "imageio"],
+    "torchrl": ["torch==2.13.0", "torchrl==0.15.0"],
+    "jax": ["jax==0.10.2", "optax"],
+}
+
+
+def python(peer: str) -> Path:
+    home = HERE / ".peers" / peer
+    interpreter = home / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    if not (home / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        subprocess.run([interpreter, "-m", "pip", "install", "--quiet", *REQUIREMENTS[peer]], check=True)
+        (home / "installed").touch()
+    return interpreter

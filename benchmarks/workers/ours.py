@@ -1,0 +1,57 @@
+"""offrl_torch through `fit`, with each method's defaults but for the shared network and batch sizes."""
+
+import json
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import race
+
+import offrl_torch as offrl
+from offrl_torch.trainers.pspi import HELPER_WIDTHS
+
+
+def pspi_operations(discrete: bool) -> dict[str, float]:
+    """The fewest matmul operations of each stage. Evaluating π_k, which could be cached, is not counted."""
+
+    def forward(*widths: int) -> float:
+        return sum(2.0 * race.BATCH * fan_in * fan_out for fan_in, fan_out in pairwise(widths))
+
+    def trained(*widths: int) -> float:
+        return 3 * forward(*widths) - forward(*widths[:2])  # nothing needs the gradient of the input
+
+    inputs, outputs = (race.OBSERVATIONS, race.ACTIONS) if discrete else (race.OBSERVATIONS + race.ACTIONS, 1)
+    critic = inputs, race.HIDDEN, race.HIDDEN, outputs
+    actor = race.OBSERVATIONS, race.HIDDEN, race.HIDDEN, race.ACTIONS * (1 if discrete else 2)
+    return {
+        "clone": trained(*actor),
+        "update": (2 if discrete else 3) * trained(*critic)
+        + forward(*critic)
+        + trained(inputs, *HELPER_WIDTHS, outputs),
+        "improve": trained(*actor) + 2 * forward(*critic),
+    }
+
+
+def main() -> None:
+    algo, log, option = race.arguments()
+    name = next(name for name in offrl.__all__ if name.lower() == algo.removesuffix("-discrete"))
+    data = offrl.Dataset.from_arrays(**log)
+    operations = pspi_operations(data.action_labels is not None) if name == "PSPI" else {}
+    turns = race.Turns()
+
+    class Timed(getattr(offrl, name)):
+        def after(self, done: int) -> None:
+            super().after(done)
+            if name != "PSPI":
+                turns.tick()
+            elif done > self.cloning + self.length:  # by then every stage has been prepared
+                turns.tick(1, operations[self.stage(done - 1).__name__])
+
+    policy: list[Any] = [lambda states: np.tanh(states[:, : race.ACTIONS])] if name == "FQE" else []
+    settings = {"hidden": (race.HIDDEN, race.HIDDEN), "batch_size": race.BATCH, "device": "cpu", **json.loads(option)}
+    Timed(data, *policy, **settings).fit(progress=False)
+    raise RuntimeError("the default budget ended before the race did: use fewer or shorter turns")
+
+
+if __name__ == "__main__":
+    main()
