@@ -59,7 +59,8 @@ def train(
                 if stage not in steps:
                     show(done, "preparing")
                     steps[stage] = prepare(trainer, stage)
-                    continue
+                    if stop:  # Ctrl-C also ends the compiler, and a fallback's update would round differently
+                        break
                 metrics |= steps[stage]()
                 done += 1
                 trainer.after(done)
@@ -102,7 +103,7 @@ def prepare(trainer: "Trainer[Any]", stage: "Update") -> Step:
 def _read(trainer: "Trainer[Any]", metrics: Metrics, done: int) -> dict[str, float]:
     """Brings the latest losses to the host, and stops a run that has diverged before it can be saved."""
     losses = {name: float(value) for name, value in metrics.items()}
-    weights = [weight.detach().sum() for weight in trainer.parameters()]
+    weights = [float(weight.detach().sum()) for weight in trainer.parameters()]
     if not all(map(math.isfinite, [*losses.values(), *weights])):
         raise ValueError(
             f"training diverged by step {done}: a loss or a weight is not finite. Try a lower learning rate. "

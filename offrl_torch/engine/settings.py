@@ -53,4 +53,4 @@ class Settings(Checked):
     compile: Literal["auto"] | bool = "auto"
     """auto compiles when the run is long enough to repay it and a compiler works."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Of the hidden layers' products. auto is bf16 only for methods shown to lose nothing by it, on CPUs that have it."""
+    """Of the hidden layers' products. auto is bf16 on CPUs that have it, for methods shown to lose nothing."""

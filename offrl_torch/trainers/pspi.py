@@ -31,10 +31,10 @@ class PSPISettings(SoftIterationSettings):
     hidden: Widths = (128, 128)
     pessimism: Literal["relative", "absolute"] = "relative"
     """What the critic minimises: the policy's lead over the logged one, or its value at the start states."""
-    beta: NonNegativeFloat = 1.0
+    beta: NonNegativeFloat = 0.5
     """The weight of pessimism, in units of the spread of logged returns over the square root of the data's size."""
-    correction: Annotated[float, Field(ge=0, le=1)] = 1.0
-    """The weight of the minimax gradient's term at the next state. 0 leaves TD learning."""
+    correction: Annotated[float, Field(ge=0, le=1)] = 0.8
+    """The weight of the minimax gradient's term at the next state: 1 is exact but slow, 0 is TD learning."""
     target_rate: Share = 0.05
     """How far the target critic moves in an update."""
 

@@ -26,16 +26,16 @@ ROUNDS, TABLE_ROUNDS = 30, 200
 class SoftIterationSettings(Settings):
     rounds: PositiveInt | None = None
     """The number of mirror steps. By default 30, or 200 for tables, whose rounds are one update each."""
-    eta: PositiveFloat = 0.5
-    """The mirror step, in units of the critics' typical gap between actions."""
+    eta: PositiveFloat | None = None
+    """The mirror step, in units of the critics' typical gap between actions. By default 1; continuous, 0.15."""
     start: Literal["logged", "uniform"] = "logged"
     """The first iterate: a clone of the logged behaviour, or uniform as in the survey."""
     output: Output = "greedy"
     """The last iterate's most likely action (greedy), samples of it (last), or the survey's mixture of iterates."""
     lr: PositiveFloat = 1e-3
     """The critic's first learning rate. Every rate falls to 0, so that the last iterate is not a noisy one."""
-    actor_lr: PositiveFloat = 3e-4
-    """The first learning rate of the continuous actor's mirror step."""
+    actor_lr: PositiveFloat | None = None
+    """The first learning rate of the continuous actor. By default 0.3 over its number of updates, at most 0.003."""
 
 
 class SoftIteration(Learner):
@@ -71,8 +71,9 @@ class SoftIteration(Learner):
         elif self.discrete:
             self.mirror = SoftmaxMirror(actor, cloning, self.packed.states)
         else:
-            stepping = Adam(actor, lr=settings.actor_lr, decay_steps=self.steps - self.cloning - self.critic_steps)
-            self.mirror = ActorMirror(actor, cloning, stepping)
+            updates = max(self.steps - self.cloning - self.critic_steps, 1)
+            lr = settings.actor_lr or min(0.3 / updates, CLONING_LR)  # the way to go is the same for any budget
+            self.mirror = ActorMirror(actor, cloning, Adam(actor, lr=lr, decay_steps=updates))
         self.after(0)
 
     def _plan(self) -> tuple[int, int, int]:
@@ -113,7 +114,8 @@ class SoftIteration(Learner):
         if position + 1 == self.fitting:
             with torch.no_grad():
                 self.gaps += self.mirror.gap(self.critic, self.packed.spread(self.packed.rows))
-            self.eta.copy_(self.settings.eta / (self.gaps / (rounds + 1)).clamp(min=len(self.data) ** -0.5))
+            gap = (self.gaps / (rounds + 1)).clamp(min=len(self.data) ** -0.5)  # a smaller one is sampling noise
+            self.eta.copy_((self.settings.eta or (1.0 if self.discrete else 0.15)) / gap)
         if position + 1 == self.length:
             self.mirror.step(self.critic.net, self.eta)
 

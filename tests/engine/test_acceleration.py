@@ -32,10 +32,14 @@ def trained(name, discrete=False, **settings):
     return trainer
 
 
+def idle(batch):
+    return {}
+
+
 def assert_same_training(fast, plain, tolerance=0.02):
     """Compares how far each network moved. Adam magnifies the rounding of gradients near 0, so norms are compared."""
     start = make(type(plain).__name__, plain.discrete, **plain.settings.model_dump())
-    start.stage = lambda step: lambda batch: {}
+    start.stage = lambda step: idle
     start.fit(12)
     for name, module in plain.named_children():
         if list(module.parameters()):

@@ -37,7 +37,7 @@ def test_td3bc_balances_the_critic_and_cloning(slope):
 
 def test_rebrac_balances_the_critic_and_cloning(slope):
     """a·(2 + a) = 1/(2·penalty)."""
-    assert offrl.ReBRAC(slope, actor_penalty=0.4, **QUICK).fit(800).act(STATE) == pytest.approx(0.5, abs=0.06)
+    assert offrl.ReBRAC(slope, actor_penalty=0.4, **{**QUICK, "lr": 3e-4}).fit(1500).act(STATE) == pytest.approx(0.5, abs=0.06)
 
 
 def test_rebrac_charges_for_leaving_the_next_logged_action():

@@ -15,10 +15,10 @@ from offrl_torch.envs import random_mdp
 QUICK = {"lr": 3e-3, "target_rate": 0.1}
 LEARNERS = {
     "BC": {},
-    "PSPI": {"rounds": 10},
+    "PSPI": {},
     "TD3BC": QUICK,
     "ReBRAC": QUICK,
-    "IQL": QUICK,
+    "IQL": {**QUICK, "temperature": 0.02},
     "CQL": {**QUICK, "actor_lr": 3e-3, "alpha": 0.1, "samples": 2},
 }
 every_learner = pytest.mark.parametrize("name", LEARNERS)

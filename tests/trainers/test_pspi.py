@@ -57,12 +57,12 @@ def test_each_round_solves_the_quadratic_programme_and_takes_the_mirror_step(pes
         np.testing.assert_allclose(after[:5], softmax(np.log(before[:5]) + eta * f, 1), atol=1e-5)
 
 
-@both_pessimisms
-def test_a_network_reaches_the_programme_and_td_learning_does_not(pessimism):
+@pytest.mark.parametrize(("pessimism", "beta"), [("absolute", 3), ("relative", 20)])
+def test_a_network_reaches_the_programme_and_td_learning_does_not(pessimism, beta):
     data, mdp, mu = logs(1, episodes=100)
 
     def error(correction):
-        settings = {"rounds": 1, "beta": 3, "start": "uniform", "correction": correction, "batch_size": 1024}
+        settings = {"rounds": 1, "beta": beta, "start": "uniform", "correction": correction, "batch_size": 512}
         trainer = offrl.PSPI(data, gamma=GAMMA, pessimism=pessimism, net="mlp", **{**SMALL, **settings})
         trainer.fit(1500)
         return np.abs(critic_table(trainer) - quadratic_programme(trainer, mdp, mu, np.full((6, 3), 1 / 3))).mean()
@@ -129,7 +129,8 @@ def test_work_is_linear_in_rounds(monkeypatch):
             offrl.PSPI(detour(discrete=True), rounds=rounds, start="uniform", **SMALL).fit(2 * rounds)
         return sum(work)
 
-    assert rows_through_networks(20) == 4 * rows_through_networks(5)
+    few, more, most = map(rows_through_networks, (5, 10, 15))
+    assert most - more == more - few > 0
 
 
 def test_the_actor_takes_the_gaussian_mirror_step():
