@@ -43,11 +43,12 @@ def races() -> dict[str, tuple[str, list[Entry]]]:
     limits = [Entry(f"limit {name}", "matmul", name, 1) for name in ["fp32", "onednn", *["bf16"] * cpu_has_bf16()]]
     usual = [ours(), ours("offrl_torch uncompiled", compile=False), *both_ways("d3rlpy")]
     fp32 = [ours("offrl_torch fp32", precision="fp32")] * cpu_has_bf16()
-    sizes = [ours(f"{rows:,} rows", rows) for rows in (100_000, 10_000_000)]
+    sizes = [ours(f"{rows:,} rows", rows, steps=100_000) for rows in (100_000, 10_000_000)]
     return {
+        "bc": ("bc", [*usual, ours("offrl_torch 100,000 steps", steps=100_000)]),
         "td3bc": ("td3bc", [*usual, *fp32, *both_ways("torchrl"), Entry("jax", "peer_jax", "jit"), *limits]),
         "iql": ("iql", [*usual, *both_ways("torchrl")]),
-        **{algo: (algo, usual) for algo in ("cql", "cql-discrete", "fqe", "bc")},
+        **{algo: (algo, usual) for algo in ("cql", "cql-discrete", "fqe")},
         **{algo: (algo, [ours(), *limits]) for algo in ("pspi", "pspi-discrete")},
         **{f"{algo}-scaling": (algo, sizes) for algo in SCALED},
     }

@@ -12,7 +12,7 @@ from offrl_torch.trainers.pspi import HELPER_WIDTHS
 
 
 def pspi_operations(discrete: bool) -> dict[str, float]:
-    """The fewest matmul operations of each stage. Evaluating π_k, which could be cached, is not counted."""
+    """The fewest matmul operations of each stage. The continuous π_k, which could be cached, counts for none."""
 
     def forward(*widths: int) -> float:
         return sum(2.0 * race.BATCH * fan_in * fan_out for fan_in, fan_out in pairwise(widths))
@@ -24,7 +24,7 @@ def pspi_operations(discrete: bool) -> dict[str, float]:
     critic = inputs, race.HIDDEN, race.HIDDEN, outputs
     actor = race.OBSERVATIONS, race.HIDDEN, race.HIDDEN, race.ACTIONS * (1 if discrete else 2)
     return {
-        "clone": trained(*actor),
+        "cache": discrete * forward(*critic) / race.BATCH,  # for each state, once a round
         "update": (2 if discrete else 3) * trained(*critic)
         + forward(*critic)
         + trained(inputs, *HELPER_WIDTHS, outputs),
@@ -45,7 +45,8 @@ def main() -> None:
             if name != "PSPI":
                 turns.tick()
             elif done > self.cloning + self.length:  # by then every stage has been prepared
-                turns.tick(1, operations[self.stage(done - 1).__name__])
+                caching = operations["cache"] * len(data) * ((done - self.cloning) % self.length == 0)
+                turns.tick(1, operations[self.stage(done - 1).__name__] + caching)
 
     policy: list[Any] = [lambda states: np.tanh(states[:, : race.ACTIONS])] if name == "FQE" else []
     settings = {"hidden": (race.HIDDEN, race.HIDDEN), "batch_size": race.BATCH, "device": "cpu", **json.loads(option)}

@@ -16,6 +16,13 @@ from offrl_torch.engine import devices
 
 Metrics = dict[str, Tensor]
 Step = Callable[[], Metrics]
+OPTIONS: dict[str, Any] = {
+    "fallback_random": True,  # the same random numbers as the plain update
+    "emulate_precision_casts": True,  # and the same rounding to bf16
+    "compile_threads": 1,  # no pool of worker processes that would outlive the run
+    "size_asserts": False,
+    "alignment_asserts": False,
+}
 
 
 def accelerate(step: Step, state: nn.Module, device: torch.device, compile: bool, required: bool) -> Step:
@@ -37,27 +44,21 @@ def keep_freed_memory() -> None:
 
 
 def _compiled(step: Step, device: torch.device, required: bool) -> Step:
-    from torch._dynamo.exc import BackendCompilerFailed  # importing the compiler takes seconds
-    from torch._inductor.exc import InductorError
+    import torch._inductor  # importing the compiler takes seconds
 
     from offrl_torch.engine.tracing import trace
 
-    options: dict[str, Any] = {
-        "fallback_random": True,  # the same random numbers as the plain update
-        "emulate_precision_casts": True,  # and the same rounding to bf16
-        "compile_threads": 1,  # no pool of worker processes that would outlive the run
-        "size_asserts": False,
-    }
-    compiled = torch.no_grad()(torch.compile(trace(step, device), fullgraph=True, dynamic=False, options=options))
+    graph, state = trace(step, device)
     try:
-        compiled()
-    except (BackendCompilerFailed, InductorError) as error:
+        with torch.no_grad():  # not torch.compile, which would trace the graph again and check it at every call
+            compiled = torch._inductor.compile(graph, [*state], OPTIONS)
+    except RuntimeError as error:
         cause = str(error).strip().splitlines()[0]
         if required:
             raise ValueError(f"compile=true, but compiling failed ({cause}). Use compile=false") from error
         warnings.warn(f"running without compiling, which is slower: {cause}", stacklevel=1)
         return step
-    return compiled
+    return lambda: compiled(*state)
 
 
 def _captured(step: Step, device: torch.device) -> Step:

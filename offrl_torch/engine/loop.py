@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ LOG_POINTS = 50  # in a run, and at least every LOG_STEPS
 LOG_STEPS = 1000
 SAVE_POINTS = 10  # in a run, and at least every SAVE_SECONDS
 SAVE_SECONDS = 120
+REFERENCE_SIZE = 256 * 512  # hidden activations in a batch
 
 
 @dataclass(frozen=True)
@@ -96,8 +98,16 @@ def prepare(trainer: "Trainer[Any]", stage: "Update") -> Step:
     if trainer.exact:
         return step
     wanted = trainer.settings.compile
-    repaid = trainer.device.type == "cpu" and trainer.steps >= trainer.compile_from
-    return accelerate(step, trainer, trainer.device, repaid if wanted == "auto" else wanted, required=wanted is True)
+    compiled = _repays_compiling(trainer, stage) if wanted == "auto" else wanted
+    return accelerate(step, trainer, trainer.device, compiled, required=wanted is True)
+
+
+def _repays_compiling(trainer: "Trainer[Any]", stage: "Update") -> bool:
+    """Compiling saves a cost per operation and a cost per activation, about equal at the reference size."""
+    size = trainer.settings.batch_size * sum(trainer.settings.hidden) / REFERENCE_SIZE
+    needed = math.ceil(2 * trainer.compile_from / (1 + size))
+    uses = (step for step in range(trainer.steps) if trainer.stage(step) == stage)
+    return trainer.device.type == "cpu" and len(list(islice(uses, needed))) == needed
 
 
 def _read(trainer: "Trainer[Any]", metrics: Metrics, done: int) -> dict[str, float]:

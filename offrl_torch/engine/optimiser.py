@@ -1,49 +1,64 @@
-"""PyTorch's Adam, as a module: its state is saved with the trainer's, and its step can be traced."""
+"""PyTorch's fused Adam, as a module: its state is saved with the trainer's, and its step can be traced."""
 
 import math
 
 import torch
 from torch import Tensor, nn
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
-from torch.optim.adam import adam
+
+
+def _step(
+    weights: list[Tensor],
+    gradients: list[Tensor],
+    means: list[Tensor],
+    squares: list[Tensor],
+    count: Tensor,
+    lr: Tensor,
+) -> None:
+    gradients = [gradient.contiguous() for gradient in gradients]
+    torch._fused_adam_(
+        *(weights, gradients, means, squares, [], [count] * len(weights)),
+        lr=lr,
+        beta1=0.9,
+        beta2=0.999,
+        eps=1e-8,
+        weight_decay=0.0,
+        amsgrad=False,
+        maximize=False,
+    )
+
+
+# As an operator of its own, the compiler calls the kernel in place. Given the kernel, it would copy every tensor twice.
+_LIBRARY = torch.library.Library("offrl", "DEF")
+_LIBRARY.define(
+    "adam(Tensor(a!)[] weights, Tensor[] gradients, Tensor(b!)[] means, Tensor(c!)[] squares, Tensor count, Tensor lr)"
+    " -> ()"
+)
+_LIBRARY.impl("adam", _step, "CompositeExplicitAutograd")
+torch.library.register_fake("offrl::adam", lambda *tensors: None, lib=_LIBRARY)
 
 
 class Adam(nn.Module):
+    count: Tensor
+
     def __init__(self, *modules: nn.Module, lr: float, decay_steps: int | None = None) -> None:
         """With `decay_steps`, the rate falls to 0 along a half cosine."""
         super().__init__()
-        self.lr, self.decay_steps = lr, decay_steps
         self.weights: list[Tensor] = [weight for module in modules for weight in module.parameters()]
-        self.means = self._buffers_like("mean", self.weights)
-        self.squares = self._buffers_like("square", self.weights)
-        self.counts = self._buffers_like("count", [weight.new_zeros(()) for weight in self.weights])
+        self.means, self.squares = self._moments("mean"), self._moments("square")
+        self.register_buffer("count", self.weights[0].new_zeros(()))
+        self.lr, self.decay_steps = self.count.new_tensor(lr), decay_steps
 
     def minimise(self, loss: Tensor) -> Tensor:
         """Takes one step down `loss` in this optimiser's weights alone, and returns the loss."""
-        gradients = [gradient.contiguous() for gradient in torch.autograd.grad(loss, self.weights)]
-        # One fused kernel when run directly. Under tracing, plain operations that the compiler fuses with the rest.
-        traced = get_proxy_mode() is not None
-        lr: float | Tensor = self.lr
-        if self.decay_steps:
-            lr = self.lr / 2 * (1 + (self.counts[0] * (math.pi / self.decay_steps)).cos())
+        gradients, lr = torch.autograd.grad(loss, self.weights), self.lr
         with torch.no_grad():
-            adam(
-                *(self.weights, gradients, self.means, self.squares, [], self.counts),
-                foreach=False,
-                fused=not traced,
-                differentiable=traced,
-                lr=lr,
-                beta1=0.9,
-                beta2=0.999,
-                eps=1e-8,
-                weight_decay=0.0,
-                amsgrad=False,
-                maximize=False,
-            )
+            if self.decay_steps:
+                lr = lr * (self.count * (math.pi / 2 / self.decay_steps)).cos().square()
+            torch.ops.offrl.adam(self.weights, gradients, self.means, self.squares, self.count.add_(1), lr)
         return loss.detach()
 
-    def _buffers_like(self, name: str, tensors: list[Tensor]) -> list[Tensor]:
-        buffers = [torch.zeros_like(tensor) for tensor in tensors]
-        for index, buffer in enumerate(buffers):
-            self.register_buffer(f"{name}{index}", buffer)
-        return buffers
+    def _moments(self, name: str) -> list[Tensor]:
+        moments = [torch.zeros_like(weight) for weight in self.weights]
+        for index, moment in enumerate(moments):
+            self.register_buffer(f"{name}{index}", moment)
+        return moments

@@ -1,4 +1,4 @@
-"""An update as one graph of tensor operations, with each matmul sent to the faster library."""
+"""An update as one graph of tensor operations, with each matmul in the form that the CPU is quickest at."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,24 +8,49 @@ from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 
 ONEDNN_FROM = 128  # the smallest dimension at which oneDNN repays its cost per call
+NARROW = 16  # a product with at most this many columns is quicker transposed
 
 
-def trace(step: Callable[[], Any], device: torch.device) -> fx.GraphModule:
-    """Runs `step` once. The graph reads and changes the same tensors as `step` does."""
-    rules: dict[Any, Any] = {}
-    if device.type == "cpu" and prefers_onednn():
-        rules[torch.ops.aten.bmm.default] = _onednn_bmm
-    return make_fx(step, decomposition_table=rules)()
+def trace(step: Callable[[], Any], device: torch.device) -> tuple[fx.GraphModule, list[Tensor]]:
+    """Runs `step` once. Gives its graph, and as the graph's arguments the tensors that `step` reads and changes."""
+    rules: dict[Any, Any] = {torch.ops.aten.bmm.default: _cpu_bmm} if device.type == "cpu" else {}
+    module = make_fx(step, decomposition_table=rules)()
+    graph, arguments = module.graph, dict[Tensor, fx.Node]()
+    graph.eliminate_dead_code()
+    first = next(node for node in graph.nodes if node.op != "get_attr")
+    for node in graph.find_nodes(op="get_attr"):
+        tensor = getattr(module, str(node.target))
+        if tensor not in arguments:
+            with graph.inserting_before(first):
+                arguments[tensor] = graph.placeholder(f"state{len(arguments)}")
+        node.replace_all_uses_with(arguments[tensor])
+        graph.erase_node(node)
+    return fx.GraphModule({}, graph), [tensor.detach() for tensor in arguments]
 
 
 def prefers_onednn() -> bool:
-    """MKL, PyTorch's default for fp32, does not use AVX-512 on AMD processors. oneDNN does."""
+    """MKL, PyTorch's default for fp32, does not use AVX-512 on AMD processors, which from Zen 5 on halves its speed."""
     cpu = torch.cpu.get_capabilities()
-    return torch.backends.mkldnn.is_available() and "AMD" in cpu.get("cpu_name", "") and bool(cpu.get("avx512_f"))
+    zen5 = "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_vp2intersect")
+    return bool(zen5) and torch.backends.mkldnn.is_available()
 
 
-def _onednn_bmm(left: Tensor, right: Tensor) -> Any:
-    if left.dtype != torch.float32 or min(*left.shape[1:], right.shape[2]) < ONEDNN_FROM:
-        return NotImplemented
+def _cpu_bmm(left: Tensor, right: Tensor) -> Any:
+    (_, rows, inner), columns = left.shape, right.shape[2]
+    if 1 < columns <= NARROW < min(rows, inner):
+        return torch.bmm(right.mT, left.mT).mT.contiguous()
+    if left.dtype == torch.float32 and min(rows, inner, columns) >= ONEDNN_FROM and prefers_onednn():
+        return torch.ops.offrl_onednn.bmm(left, right)
+    return NotImplemented
+
+
+def _onednn_bmm(left: Tensor, right: Tensor) -> Tensor:
     linear = torch.ops.mkldnn._linear_pointwise
-    return torch.stack([linear(x.contiguous(), w.T, None, "none", [], "") for x, w in zip(left, right, strict=True)])
+    members = [linear(x.contiguous(), w.T, None, "none", [], "") for x, w in zip(left, right, strict=True)]
+    return torch.stack(members) if len(members) > 1 else members[0][None]
+
+
+_LIBRARY = torch.library.Library("offrl_onednn", "DEF")
+_LIBRARY.define("bmm(Tensor left, Tensor right) -> Tensor")
+_LIBRARY.impl("bmm", _onednn_bmm, "CPU")
+torch.library.register_fake("offrl_onednn::bmm", lambda left, right: torch.bmm(left, right), lib=_LIBRARY)

@@ -33,7 +33,7 @@ class Trainer(nn.Module, Generic[Product]):
     """
 
     schema: ClassVar[type[Settings]]
-    compile_from = 20_000  # the number of updates that repays compiling on a CPU
+    compile_from = 6_000  # uses of a stage that repay compiling it on a CPU, at batch 256 and two layers of 256
     matches_in_bf16: ClassVar[bool] = False  # whether its results were measured to match fp32's
     exact = False  # True where `update` is a closed form on all the data, which is not compiled
 

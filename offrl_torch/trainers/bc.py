@@ -20,6 +20,7 @@ class BCSettings(Settings):
 class BC(Learner):
     schema = BCSettings
     settings: BCSettings
+    compile_from = 20_000
 
     def updates_for(self, budget: int) -> int:
         return 1 if self.tabular else budget

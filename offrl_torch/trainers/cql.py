@@ -42,13 +42,13 @@ class CQL(Learner):
     def build(self) -> None:
         settings = self.settings
         self.alpha = (1.0 if self.discrete else 5.0) if settings.alpha is None else settings.alpha
+        self.compile_from = 10_000 if self.discrete else 1_000
         self.critic = self.make_critic(members=1 if self.discrete else 2)
         self.target = frozen_copy(self.critic)
         self.critic_optimiser = Adam(self.critic, lr=settings.lr)
         if self.discrete:
             self.actor = Actor(self.critic.net, True, self.codec.action_size)
         else:
-            self.compile_from = 1_500
             self.actor = self.make_actor(with_std=True)
             self.log_temperature = nn.ParameterList([torch.zeros(())]).to(self.device)
             self.actor_optimiser = Adam(self.actor, self.log_temperature, lr=settings.actor_lr)

@@ -41,6 +41,7 @@ class FQE(Trainer[FittedCritic]):
 
     schema = FQESettings
     settings: FQESettings
+    compile_from = 10_000
 
     def __init__(self, data: Dataset, policy: Policy | PolicyFunction, **settings: Any) -> None:
         super().__init__(data, **settings)

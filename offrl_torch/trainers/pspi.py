@@ -45,6 +45,7 @@ class PSPI(SoftIteration):
 
     def build(self) -> None:
         super().build()
+        self.compile_from = 12_000 if self.discrete else 6_000
         self.beta = self.settings.beta / math.sqrt(len(self.data))
         self.low, self.high = map(self.units.encode, value_range(self.data, self.settings.gamma))
         self.horizon = horizon(self.data, self.settings.gamma)

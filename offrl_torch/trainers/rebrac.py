@@ -23,7 +23,6 @@ class ReBRAC(TD3):
     schema = ReBRACSettings
     settings: ReBRACSettings
     layer_norm = True
-    compile_from = 3_000
 
     def next_values(self, batch: Batch, actions: Tensor) -> Tensor:
         logged, known = self.packed.next_actions(batch.rows)

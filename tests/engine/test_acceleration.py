@@ -53,7 +53,7 @@ def assert_same_training(fast, plain, tolerance=0.02):
 @pytest.fixture
 def traced_only(monkeypatch):
     """Runs the graph that would be compiled, which takes a fraction of the time."""
-    monkeypatch.setattr(torch, "compile", lambda graph, **options: graph)
+    monkeypatch.setattr("torch._inductor.compile", lambda graph, *others: graph)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -87,7 +87,7 @@ def test_onednn_products_give_the_same_update(monkeypatch):
     monkeypatch.setattr(tracing, "trace", lambda *given: graphs.append(trace(*given)) or graphs[-1])
     settings = {"hidden": (128, 128), "actor_every": 1}
     assert_same_training(trained("TD3BC", compile=True, **settings), trained("TD3BC", compile=False, **settings))
-    assert "mkldnn" in graphs[0].code
+    assert "onednn" in graphs[0][0].code
 
 
 def test_bf16_is_close_to_fp32_and_stores_fp32(monkeypatch):
@@ -102,9 +102,9 @@ def test_only_long_runs_compile(monkeypatch):
     compiled = []
     monkeypatch.setattr(acceleration, "_compiled", lambda step, *_: compiled.append(step) or step)
     monkeypatch.setattr(offrl.BC, "compile_from", 20)
-    make("BC").fit(19)
+    make("BC", hidden=(256, 256), batch_size=256).fit(19)
     assert not compiled
-    make("BC").fit(20)
+    make("BC", hidden=(256, 256), batch_size=256).fit(20)
     assert len(compiled) == 1
 
 

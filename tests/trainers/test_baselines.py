@@ -9,7 +9,7 @@ from tasks import SMALL, one_step
 import offrl_torch as offrl
 
 QUICK = {**SMALL, "lr": 1e-3, "target_rate": 0.1}
-STATE = np.zeros(1)
+STATE, STATES = np.zeros(1), np.random.default_rng(0).normal(size=(1001, 1))
 
 
 def values(trainer, observation, actions):
@@ -21,7 +21,7 @@ def values(trainer, observation, actions):
 def slope():
     """Uniform actions in [−1, 1], with reward 2 + a."""
     actions = np.linspace(-1, 1, 1001)
-    return one_step(actions, 2 + actions, np.zeros((1001, 1)))
+    return one_step(actions, 2 + actions, STATES)
 
 
 def test_bc_gives_the_commonest_action_or_the_mean():
@@ -37,7 +37,8 @@ def test_td3bc_balances_the_critic_and_cloning(slope):
 
 def test_rebrac_balances_the_critic_and_cloning(slope):
     """a·(2 + a) = 1/(2·penalty)."""
-    assert offrl.ReBRAC(slope, actor_penalty=0.4, **{**QUICK, "lr": 3e-4}).fit(1500).act(STATE) == pytest.approx(0.5, abs=0.06)
+    policy = offrl.ReBRAC(slope, actor_penalty=0.4, **QUICK).fit(1000)
+    assert policy.act(STATES).mean() == pytest.approx(0.5, abs=0.06)
 
 
 def test_rebrac_charges_for_leaving_the_next_logged_action():
