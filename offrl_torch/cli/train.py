@@ -74,7 +74,7 @@ def run(arguments: list[str]) -> None:
         trainer.fit(out=out, resume=resume, progress=True, hooks=Hooks(started, monitor, finished))
     except KeyboardInterrupt as interrupt:
         again = configs.invocation("train", out=out, resume="true")
-        raise KeyboardInterrupt(f"{interrupt or 'stopped'}. To go on: {again}") from None
+        raise KeyboardInterrupt(f"{str(interrupt) or 'stopped'}. To go on: {again}") from None
 
 
 def _options(config: Config) -> Options:
@@ -100,7 +100,9 @@ def _resumed(config: Config, given: list[str]) -> Config:
     """The run's own config, with what was typed now laid over it. The engine refuses a change that matters."""
     out = configs.required(config, "out", "the folder of the run to resume")
     before = configs.of_run(out) if Path(out).expanduser().is_dir() else None
-    if before is None:
+    if before is None:  # a job script may always ask to resume; a mistyped folder must not start the default job
+        if "algo" not in given:
+            raise ValueError(f"{out} holds no run to resume. To start one there, name its algo")
         return config
     if "algo" in given and config["algo"]["trainer"] != before["algo"]["trainer"]:
         raise ValueError(f"cannot resume {out}: it was started with another algo ({before['algo']['trainer']})")

@@ -71,6 +71,8 @@ class Dataset:
         log["rewards"] = columns.scalars("rewards", log["rewards"]).astype(np.float64)
         for name in ("terminations", "truncations"):
             log[name] = columns.flags(name, log.get(name, np.zeros(rows, bool)))
+        if truncations is None:
+            _require_continuity(log["observations"], log["next_observations"], log["terminations"])
         log["truncations"][-1] |= not log["terminations"][-1]
         if "propensities" in log:
             log["propensities"] = _propensities(log["propensities"], discrete=labels is not None)
@@ -120,6 +122,16 @@ def _infer_observation_space(observations: np.ndarray, next_observations: np.nda
             "or number the states from 0 and pass observation_space"
         )
     return space
+
+
+def _require_continuity(observations: np.ndarray, next_observations: np.ndarray, terminations: np.ndarray) -> None:
+    """An unmarked cut would merge two episodes, and so lose a start state."""
+    jumps = ~np.isclose(next_observations[:-1], observations[1:], rtol=1e-6, atol=0)
+    if len(rows := np.flatnonzero(jumps.any(tuple(range(1, jumps.ndim))) & ~terminations[:-1])):
+        raise ValueError(
+            f"row {rows[0]} is not terminal, but its next observation is not the observation of row {rows[0] + 1}: "
+            "pass truncations, to say where episodes were cut"
+        )
 
 
 def _actions(actions: np.ndarray, declared: Space[Any] | None) -> tuple[np.ndarray, Box | Discrete, np.ndarray | None]:

@@ -28,15 +28,15 @@ def restore(trainer: "Trainer[Any]", run: RunFolder) -> int:
         raise ValueError(f"{error}. Move it away to resume from the checkpoint before it") from error
     before, done = stored.description["run"], int(stored.description["step"])
     for name, value in trainer.identity().items():
-        if before.get(name) != value:
-            change = "" if name in ("dataset", "policy") else f" ({before.get(name)}, now {value})"
+        if before.get(name, value) != value:  # a run may be older than a setting
+            change = "" if name == "dataset" else f" ({before.get(name)}, now {value})"
             raise ValueError(f"cannot resume {run.path}: it was started with another {name}{change}")
     if done > trainer.steps:
         raise ValueError(f"cannot resume {run.path} with steps={trainer.steps}: it has made {done} already")
     state, tensors = stored.under("trainer/"), trainer.state_dict(keep_vars=True)
     for name, tensor in tensors.items():
         tensor.data = state[name].to(tensor.device)  # unlike load_state_dict, this lets a buffer have grown
-    trainer.restored()
+    trainer.restored(done)
     devices.set_random_state(trainer.device, stored.under("random/"))
     if done < trainer.steps:  # the newest checkpoint, not a shorter run's end, is now what the folder stands for
         run.product(trainer.product().kind).unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Choosing a device, and keeping a run's random numbers apart from the caller's."""
+"""Choosing a device, and keeping a run's PyTorch state apart from the caller's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,3 +46,15 @@ def own_randomness(device: torch.device, seed: int | None = None) -> Iterator[No
         yield
     finally:
         set_random_state(device, before)
+
+
+@contextmanager
+def float32_with_gradients() -> Iterator[None]:
+    """Whatever the caller's default type and gradient mode are."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch.set_default_dtype(before)

@@ -72,12 +72,13 @@ def train(
                     continue
                 losses = _read(trainer, metrics, done)
                 if run and write:
-                    with devices.own_randomness(trainer.device), torch.no_grad():
-                        product = trainer.product()
-                        write(losses | trainer.curves(product) | (hooks.monitor(product) if milestone else {}), done)
+                    product = trainer.product()
+                    write(losses | _observed(trainer, trainer.curves, product), done)
                     if milestone or time.monotonic() - saved_at > SAVE_SECONDS:
                         checkpoints.save(trainer, run, done, product)
                         saved_at = time.monotonic()
+                    if milestone:
+                        write(_observed(trainer, hooks.monitor, product), done)
         product = trainer.product()
         if run and done < trainer.steps:
             _read(trainer, metrics, done)
@@ -108,6 +109,12 @@ def _repays_compiling(trainer: "Trainer[Any]", stage: "Update") -> bool:
     needed = math.ceil(2 * trainer.compile_from / (1 + size))
     uses = (step for step in range(trainer.steps) if trainer.stage(step) == stage)
     return trainer.device.type == "cpu" and len(list(islice(uses, needed))) == needed
+
+
+def _observed(trainer: "Trainer[Any]", look: Callable[[Any], dict[str, float]], product: Any) -> dict[str, float]:
+    """Watching a run must not change its random numbers."""
+    with devices.own_randomness(trainer.device), torch.no_grad():
+        return look(product)
 
 
 def _read(trainer: "Trainer[Any]", metrics: Metrics, done: int) -> dict[str, float]:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
 
-import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
@@ -70,7 +69,7 @@ class Trainer(nn.Module, Generic[Product]):
         """
         budget = self.settings.steps if steps is None else Settings.parse({"steps": steps}).steps
         self.steps = self.updates_for(budget)
-        with devices.own_randomness(self.device, self.settings.seed), torch.enable_grad():
+        with devices.own_randomness(self.device, self.settings.seed), devices.float32_with_gradients():
             self.units = self.choose_units()
             self.packed = Packed(self.data, self.codec, self.units, self.settings.gamma, self.device)
             self.build()
@@ -105,8 +104,8 @@ class Trainer(nn.Module, Generic[Product]):
     def after(self, done: int) -> None:
         """Work between updates, once `done` have been made. It is not compiled, and must change tensors in place."""
 
-    def restored(self) -> None:
-        """Recomputes caches after a checkpoint was loaded."""
+    def restored(self, done: int) -> None:
+        """Recomputes caches, after the checkpoint of step `done` was loaded."""
 
     def curves(self, product: Product) -> dict[str, float]:
         """What to log beside the losses."""
@@ -135,6 +134,7 @@ class Trainer(nn.Module, Generic[Product]):
         size = self.codec.action_size
         return Actor(self.network(size * (1 + (with_std and not self.discrete)), **shape), self.discrete, size)
 
+    @torch.no_grad()
     def probe(self, choose: Callable[[Tensor, Tensor], Tensor], critic: Critic | None) -> dict[str, float]:
         """The standard curves, on fixed rows, for the policy that `choose`s actions from rows and observations."""
         batch, starts = self.packed.spread(self.packed.rows), self.packed.spread(self.packed.start_rows)

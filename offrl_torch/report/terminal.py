@@ -34,6 +34,10 @@ def show(result: Section) -> None:
         )
         if uncovered := estimate["diagnostics"].get("uncovered"):
             notes.append(f"{uncovered:.2%} of the policy's decisions were never logged in their state.")
+        if excess := estimate["diagnostics"].get("out_of_range"):
+            notes.append(
+                f"The critic's answer was {abs(excess):.3g} beyond what the logged rewards allow, and was clipped."
+            )
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(f"{logged['dataset']}: {logged['transitions']:,} transitions", soft_wrap=True)
     console.print(table, *notes, sep="\n")

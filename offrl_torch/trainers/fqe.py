@@ -41,6 +41,7 @@ class FQE(Trainer[FittedCritic]):
 
     schema = FQESettings
     settings: FQESettings
+    asked: Tensor
     compile_from = 10_000
 
     def __init__(self, data: Dataset, policy: Policy | PolicyFunction, **settings: Any) -> None:
@@ -59,6 +60,7 @@ class FQE(Trainer[FittedCritic]):
         settings, codec = self.settings, self.codec
         states = int(codec.mean[0]) + np.arange(codec.states) if self.exact else self.packed.raw_states()
         self.pi = target_policy.TargetPolicy(self._policy[0], states, codec, self.device)
+        self.register_buffer("asked", self._some_answers())
         self.critic = self.make_critic(members=self.pi.members, layer_norm=True)
         if self.exact:
             self.mdp = EmpiricalMDP(self.data, codec, settings.gamma)
@@ -91,7 +93,9 @@ class FQE(Trainer[FittedCritic]):
                 value = float(np.mean([solution.value for solution in self.solutions]))
                 facts = {"uncovered": float(np.mean([solution.uncovered for solution in self.solutions]))}
             else:
-                value, facts = self._start_value(), {}
+                found = self._start_value()
+                possible = min(max(found, self.low), self.high)
+                value, facts = self.units.decode(possible), {"out_of_range": self.units.scale * (found - possible)}
         facts |= {
             "bellman_error": diagnostics["bellman/error"],
             "action_distance": diagnostics["policy/action_distance"],
@@ -101,8 +105,13 @@ class FQE(Trainer[FittedCritic]):
     def curves(self, product: FittedCritic) -> dict[str, float]:
         return self._curves() | {"value/start": product.value}
 
-    def identity(self) -> dict[str, Any]:
-        return super().identity() | {"policy": self.pi.fingerprint}
+    def restored(self, done: int) -> None:
+        now = self._some_answers()  # not a digest, because another processor may round them differently
+        if now.shape != self.asked.shape or (now - self.asked).abs().mean() > 1e-3:
+            raise ValueError("cannot resume this run: it was started with another policy")
+
+    def _some_answers(self) -> Tensor:
+        return self.pi.answers[:, :: 1 + self.pi.answers.shape[1] // 4096].clone()
 
     def _curves(self) -> dict[str, float]:
         return self.probe(lambda rows, states: self.pi.draw(states[:, 0].long() if self.exact else rows), self.critic)
@@ -116,4 +125,4 @@ class FQE(Trainer[FittedCritic]):
         if self.pi.limits is not None:
             starts = starts.repeat(-(-START_DRAWS // len(starts)))
         values = torch.cat([self._value(self.critic, rows, self.packed.states[rows]) for rows in starts.split(4096)], 1)
-        return self.units.decode(min(max(float(values.mean()), self.low), self.high))
+        return float(values.mean())

@@ -110,6 +110,7 @@ class TableMirror(SoftmaxMirror):
     """The critic is clipped to within 1/η of f(s, π_k), as mirror descent's guarantee needs |η·f| ≤ 1.
 
     Unlike a network's, an exact critic's penalty on a rarely logged action is steep enough to make steps overshoot.
+    It can even sink below the value of an unlogged action, so those always take the lower limit.
     """
 
     def __init__(self, actor: Actor, cloning: Adam, mu: Tensor) -> None:
@@ -121,13 +122,18 @@ class TableMirror(SoftmaxMirror):
         return super().at(observations[:, 0].long(), observations)
 
     def gap(self, critic: Critic, batch: Batch) -> Tensor:
-        values = critic.net(self.states)[0]
-        logged = (self.mu * values).sum(1, keepdim=True) / self.mu.sum(1, keepdim=True).clamp(min=1e-30)
-        return (self.mu * (values - logged).square()).sum().sqrt()
+        """The median over the states that offer a choice: one catastrophe in the logs must not stall the others."""
+        values, visits = critic.net(self.states)[0], self.mu.sum(1)
+        logged = self.mu / visits[:, None].clamp(min=1e-30)
+        gaps, order = (logged * (values - (logged * values).sum(1, keepdim=True)).square()).sum(1).sqrt().sort()
+        shares = (visits * ((self.mu > 0).sum(1) > 1))[order].cumsum(0)
+        return gaps[(shares < shares[-1] / 2).sum()]
 
     def step(self, critic: Ensemble, eta: Tensor) -> None:
         values, bounded = critic(self.states)[0], frozen_copy(critic)
-        advantages = values - (self.logits.softmax(-1) * values).sum(-1, keepdim=True)
+        unlogged = (self.mu == 0) & (self.mu.sum(1, keepdim=True) > 0)
+        probs = self.logits.masked_fill(unlogged, -torch.inf).softmax(-1)
+        advantages = (values - (probs * values).sum(-1, keepdim=True)).masked_fill(unlogged, -torch.inf)
         bounded.fill(advantages.clamp(-1 / eta, 1 / eta))
         super().step(bounded, eta)
 

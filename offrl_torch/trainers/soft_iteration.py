@@ -45,7 +45,7 @@ class SoftIteration(Learner):
     mirror: Mirror
     eta: Tensor
     gaps: Tensor  # summed over the rounds so far
-    plan: Tensor  # saved, so that a run resumed with more steps gains rounds
+    plan: Tensor
 
     def updates_for(self, budget: int) -> int:
         return min(budget, self.settings.rounds or TABLE_ROUNDS) if self.tabular else budget
@@ -57,10 +57,11 @@ class SoftIteration(Learner):
         settings, self.exact = self.settings, self.tabular
         self.critic, actor = self.make_critic(layer_norm=True), self.make_actor(with_std=True, layer_norm=True)
         self.critic.net.scale_outputs(0.0)
-        self.register_buffer("plan", torch.tensor(self._plan()))
+        clones = settings.start == "logged"
+        self.register_buffer("plan", torch.tensor(self._plan(clones * int(CLONING_SHARE * self.steps), absorb=clones)))
         self.register_buffer("eta", torch.zeros((), device=self.device))
         self.register_buffer("gaps", torch.zeros((), device=self.device))
-        self.cloning, self.length, self.fitting = self.plan.tolist()
+        self.cloning, self.length, self.fitting, _ = self.plan.tolist()
         self.critic_steps = math.ceil((self.steps - self.cloning) * self.fitting / self.length)
         cloning = Adam(actor, lr=CLONING_LR, decay_steps=self.cloning)
         if self.exact:
@@ -76,19 +77,24 @@ class SoftIteration(Learner):
             self.mirror = ActorMirror(actor, cloning, Adam(actor, lr=lr, decay_steps=updates))
         self.after(0)
 
-    def _plan(self) -> tuple[int, int, int]:
-        """The updates of cloning, of a round, and of the critic in a round."""
-        if self.exact:
-            return 0, 1, 1
-        logged = self.settings.start == "logged"
-        iterating = self.steps - logged * int(CLONING_SHARE * self.steps)
-        rounds = min(self.settings.rounds or ROUNDS, math.ceil(iterating / 2))
-        length = iterating // rounds
-        acting = 0 if self.discrete else min(math.ceil(ACTOR_SHARE * length), length - 1)
-        return logged * (self.steps - rounds * length), length, length - acting
+    def _plan(self, earliest: int, absorb: bool) -> list[int]:
+        """The step at which rounds begin, the updates in a round, the critic's share of them, and the budget.
 
-    def restored(self) -> None:
-        self.cloning, self.length, self.fitting = self.plan.tolist()
+        With `absorb`, updates that would not fill a round go to cloning.
+        """
+        if self.exact:
+            return [0, 1, 1, self.steps]
+        updates = max(self.steps - earliest, 1)
+        rounds = min(self.settings.rounds or ROUNDS, math.ceil(updates / 2))
+        length = updates // rounds
+        acting = 0 if self.discrete else min(math.ceil(ACTOR_SHARE * length), length - 1)
+        return [earliest + absorb * (updates % rounds), length, length - acting, self.steps]
+
+    def restored(self, done: int) -> None:
+        cloning, *_, budget = self.plan.tolist()
+        if budget != self.steps:  # what is left of the new budget makes a fresh set of rounds
+            self.plan.copy_(torch.tensor(self._plan(max(done, cloning), absorb=False)))
+        self.cloning, self.length, self.fitting, _ = self.plan.tolist()
         self.mirror.restored()
 
     def stage(self, step: int) -> Update:
@@ -110,11 +116,11 @@ class SoftIteration(Learner):
             self.mirror.begin()
         if done <= self.cloning:
             return
-        rounds, position = divmod(done - self.cloning - 1, self.length)
+        position = (done - self.cloning - 1) % self.length
         if position + 1 == self.fitting:
             with torch.no_grad():
                 self.gaps += self.mirror.gap(self.critic, self.packed.spread(self.packed.rows))
-            gap = (self.gaps / (rounds + 1)).clamp(min=len(self.data) ** -0.5)  # a smaller one is sampling noise
+            gap = (self.gaps / len(self.mirror.history)).clamp(min=len(self.data) ** -0.5)  # less is sampling noise
             self.eta.copy_((self.settings.eta or (1.0 if self.discrete else 0.15)) / gap)
         if position + 1 == self.length:
             self.mirror.step(self.critic.net, self.eta)

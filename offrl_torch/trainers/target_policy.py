@@ -1,7 +1,5 @@
 """The fixed policy that an estimator is asked about, computed once at every logged state."""
 
-import hashlib
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -47,7 +45,6 @@ class TargetPolicy:
                     torch.cat([answers, std * (high - low) / 2], -1),
                     (low.to(device), high.to(device)),
                 )
-        self.fingerprint = hashlib.sha256(answers.contiguous().numpy().data).hexdigest()
         self.answers = answers.to(device)
 
     @property

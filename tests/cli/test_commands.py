@@ -110,6 +110,7 @@ def test_ctrl_c_saves_and_a_new_process_resumes_bit_for_bit(tmp_path):
         ("train out=run", "never overwritten"),
         ("train out=run resume=true gamma=0.5", "another gamma"),
         ("train out=run resume=true algo=iql", "another algo"),
+        ("train out=mistyped resume=true", "no run to resume"),
         ("train resume=true", "out is missing"),
         ("evaluate", "checkpoint is missing"),
         ("evaluate checkpoint=nothing", "does not exist"),

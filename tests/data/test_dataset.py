@@ -49,6 +49,7 @@ def bad(value, row=3):
         ({"rewards": bad(np.nan)}, "rewards, row 3: nan is not a finite"),
         ({"rewards": bad(1e39)}, "rewards, row 3.*float32"),
         ({"observations": bad(np.inf)}, "observations, row 3"),
+        ({"next_observations": np.array([1.0, 2, 7, 4, 5, 6, 7, 8, 9])}, "row 2 is not terminal.*pass truncations"),
         ({"rewards": np.ones(8)}, "has 9 rows, but rewards has 8"),
         ({"rewards": np.ones((9, 2))}, r"rewards must have shape \(N,\)"),
         ({"observations": [[1.0]] * 8 + [[1.0, 2.0]]}, "ragged"),

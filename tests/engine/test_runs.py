@@ -18,7 +18,7 @@ DATA = detour(discrete=True, episodes=100)
 
 
 def pspi(data=DATA, **settings):
-    return offrl.PSPI(data, rounds=9, **SMALL, **settings)
+    return offrl.PSPI(data, rounds=9, compile=False, **SMALL, **settings)
 
 
 def contents(folder):
@@ -26,17 +26,17 @@ def contents(folder):
 
 
 def test_after_a_crash_resuming_gives_the_same_weights_and_each_curve_point_once(tmp_path):
-    whole, calls = pspi(), []
+    whole, crashing = pspi(), pspi()
     whole.fit(100)
 
-    def crash(policy):
-        calls.append(torch.rand(1))  # watching a run does not change it
-        if len(calls) == 5:
+    def stage(step):
+        if step == 47:
             raise RuntimeError("power cut")
-        return {}
+        return offrl.PSPI.stage(crashing, step)
 
-    with pytest.raises(RuntimeError, match="power cut"):
-        pspi().fit(100, out=tmp_path, hooks=Hooks(monitor=crash))
+    crashing.stage = stage
+    with pytest.raises(RuntimeError, match="power cut"):  # a monitor's random numbers do not change the run
+        crashing.fit(100, out=tmp_path, hooks=Hooks(monitor=lambda policy: {"noise": float(torch.rand(1))}))
     assert offrl.load_policy(tmp_path).net.shape.members == 4  # the clone and three rounds, at step 40
     resumed = pspi()
     resumed.fit(100, out=tmp_path, resume=True)
@@ -61,9 +61,21 @@ def test_fqe_resumes_bit_for_bit_after_sigterm(tmp_path):
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
-def test_more_steps_add_rounds(tmp_path):
-    pspi().fit(100, out=tmp_path)
-    assert pspi().fit(130, out=tmp_path, resume=True).net.shape.members == 1 + 9 + 3
+def test_more_steps_add_one_set_of_rounds(tmp_path):
+    pspi().fit(20, out=tmp_path)
+    assert pspi().fit(300, out=tmp_path, resume=True).net.shape.members == 1 + 9 + 9
+
+
+def test_the_callers_default_type_and_gradient_mode_do_not_matter():
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.no_grad():
+            policy = pspi().fit(20)
+        assert torch.get_default_dtype() == torch.float64
+        actions = policy.act(DATA.observations)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    np.testing.assert_array_equal(actions, pspi().fit(20).act(DATA.observations))
 
 
 @pytest.mark.parametrize(

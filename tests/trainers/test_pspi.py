@@ -109,6 +109,23 @@ def test_it_takes_the_best_covered_action_where_greed_is_lured_and_cloning_is_po
         assert offrl.PSPI(data, pessimism=pessimism).fit().act(0) == 1
 
 
+def test_one_catastrophe_in_the_logs_does_not_stall_learning_elsewhere():
+    """Along a chain, action 1 pays 0.1 more and is logged a fifth of the time. One more row falls off a cliff."""
+    states, actions = np.arange(10_000) % 10, (np.random.default_rng(0).random(10_000) < 0.2) * 1
+    chain = states, actions, 0.1 * actions, (states + 1) % 10, states == 9, states < 0
+    cliff = 11, 0, -100, 12, False, True
+    data = offrl.Dataset.from_arrays(*map(np.append, chain, cliff))
+    assert offrl.PSPI(data).fit().act(np.arange(10)).tolist() == [1] * 10
+
+
+@both_pessimisms
+def test_an_unlogged_action_is_never_preferred_even_to_the_worst_logged_one(pessimism):
+    states = np.arange(300) % 3
+    data = one_step(np.arange(300) % 2 + 1, states == 2, states, action_space=Discrete(3))
+    policy = offrl.PSPI(data, start="uniform", pessimism=pessimism, output="last").fit()
+    assert policy.probs(np.arange(3))[:, 0].max() < 1e-6
+
+
 def test_the_cached_policy_is_the_lazily_evaluated_one():
     trainer = offrl.PSPI(detour(discrete=True), output="last", rounds=5, **SMALL)
     policy = trainer.fit(100)
