@@ -1,7 +1,6 @@
 FROM python:3.11-slim-bookworm
 
 # g++ lets long runs compile their update. Without it they run uncompiled.
-# hadolint ignore=DL3008
 RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /opt/offrl

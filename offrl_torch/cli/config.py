@@ -5,6 +5,7 @@ schema checks whatever else is set under `algo`.
 """
 
 import difflib
+import json
 import shlex
 import sys
 from importlib.resources import files
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 Config = dict[str, Any]
 CONFIGS = "offrl_torch.configs"
 GROUPS = ("algo", "dataset", "net", "device")
+SHARED = ("steps", "seed", "gamma", "compile", "precision")  # trainers' settings that are typed without a group
 OPEN_GROUPS = ("algo", "estimator")  # their names are checked by a trainer's schema
 TEXT = ("out", "checkpoint", "policy", "env", "id", "dataset.id", "dataset.path", "device.name")
 RUN_CONFIG = "config.yaml"
@@ -55,7 +57,7 @@ def required(config: Config, name: str, meaning: str) -> Any:
 
 def settings(config: Config, group: str) -> dict[str, Any]:
     """A trainer's keyword arguments. What is null keeps the trainer's default."""
-    shared = {name: config[name] for name in ("steps", "seed", "gamma", "compile", "precision")}
+    shared = {name: config[name] for name in SHARED}
     shared |= {"net": config["net"]["kind"], "hidden": config["net"].get("hidden"), "device": config["device"]["name"]}
     own = {name: value for name, value in config[group].items() if name != "trainer"}
     return {name: value for name, value in shared.items() if value is not None} | own
@@ -82,8 +84,13 @@ def of_run(path: str) -> Config | None:
     folder = run_folder(Path(path).expanduser())
     if not (folder / RUN_CONFIG).is_file():
         return None
-    config = yaml.safe_load((folder / RUN_CONFIG).read_bytes())
-    return config if isinstance(config, dict) and {"algo", "dataset", "gamma"} <= set(config) else None
+    try:
+        config = yaml.safe_load((folder / RUN_CONFIG).read_bytes())
+    except yaml.YAMLError as error:
+        raise ValueError(f"{folder / RUN_CONFIG} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(config, dict) or not all(isinstance(config.get(group), dict) for group in GROUPS):
+        return None
+    return config if "gamma" in config and config["algo"].get("trainer") in offrl_torch.__all__ else None
 
 
 def inherited(path: str, arguments: list[str]) -> Config:
@@ -112,7 +119,11 @@ def manual(command: str, arguments: list[str]) -> str:
     lines = [text, *(f"{group}: {', '.join(_options(group))}" for group in GROUPS if f"- {group}:" in text)]
     if chosen := [argument for argument in arguments if argument.startswith("algo=")]:
         schema = getattr(offrl_torch, compose(command, chosen)["algo"]["trainer"]).schema
-        lines += ["", *(f"algo.{name}={default}  # {about}" for name, default, about in schema.documented())]
+        homes = dict.fromkeys((*SHARED, *GROUPS), "") | {"hidden": "net."}
+        lines.append("")
+        for name, default, about in schema.documented():
+            value = json.dumps(default, separators=(",", ":")).strip('"')
+            lines.append(f"{homes.get(name, 'algo.')}{name}={value}  # {about}")
     return "\n".join(lines)
 
 

@@ -126,7 +126,7 @@ def _resolved(config: Config, trainer: Trainer[Any]) -> Config:
         "dataset": {"path" if folder else "id": trainer.data.name},
         "net": {"kind": values["net"], "hidden": values["hidden"]},
         "device": {"name": values["device"]},
-        **{name: values[name] for name in ("steps", "seed", "gamma", "compile", "precision")},
+        **{name: values[name] for name in configs.SHARED},
         "policy": config["policy"] and str(Path(config["policy"]).expanduser().resolve()),
         "episodes": config["episodes"],
     }

@@ -45,6 +45,8 @@ def read(folder: Path, name: str) -> Dataset:
         low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
         references = None if low is None or high is None or low == high else (float(low), float(high))
         return dataclasses.replace(data, name=name, env=_recipe(metadata), reference_returns=references)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"cannot read the Minari dataset {name}: metadata.json is not valid JSON: {error}") from error
     except KeyError as error:
         raise ValueError(f"cannot read the Minari dataset {name}: a part is missing: {error}") from error
     except (ValueError, OSError, ImportError, AssertionError, TypeError, RuntimeError) as error:

@@ -49,7 +49,7 @@ class Settings(Checked):
     batch_size: PositiveInt = 256
     """Transitions in one update."""
     device: str = "auto"
-    """auto, cpu, cuda, cuda:N or mps."""
+    """auto, cpu, cuda or mps. Another GPU is cuda:N, typed as device.name=cuda:N."""
     compile: Literal["auto"] | bool = "auto"
     """auto compiles when the run is long enough to repay it and a compiler works."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
 
+import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 

@@ -1,5 +1,6 @@
 """Fitted Q evaluation (survey, section 3): regress a critic on its own backups under a fixed policy."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,13 @@ from offrl_torch.nets.roles import Critic
 from offrl_torch.objectives.bellman import regression_loss, td_target
 from offrl_torch.trainers import target_policy
 
+UPDATES_A_BACKUP = 4  # the least that the default budget allows
 START_DRAWS = 8192  # a stochastic continuous policy is sampled at least this often over the start states
 
 
 class FQESettings(Settings):
     steps: PositiveInt = 10_000
+    """The number of updates. The default grows for horizons beyond 250 steps."""
     hidden: Widths = (128, 128)
     lr: PositiveFloat = 1e-3
     """Adam's first learning rate. It falls to 0, because noise in a backup is multiplied by the horizon."""
@@ -48,7 +51,12 @@ class FQE(Trainer[FittedCritic]):
         super().__init__(data, **settings)
         target_policy.check(policy, self.codec)
         self._policy = [policy]  # in a list, so that a user's nn.Module does not become a part of this one
-        self.exact = self.tabular
+        self.exact, gamma = self.tabular, self.settings.gamma
+        # The policy's horizon: it may well outlast the logged episodes.
+        self.longest = min(5 * horizon(data, gamma), 1 / (1 - gamma) if gamma < 1 else math.inf)
+        if "steps" not in settings:
+            needed = math.ceil(UPDATES_A_BACKUP * self.settings.horizons * self.longest)
+            self.settings = self.settings.model_copy(update={"steps": max(self.settings.steps, needed)})
 
     def updates_for(self, budget: int) -> int:
         return 1 if self.exact else budget
@@ -72,9 +80,7 @@ class FQE(Trainer[FittedCritic]):
         self.target = frozen_copy(self.critic)
         self.optimiser = Adam(self.critic, lr=settings.lr, decay_steps=self.steps)
         self.low, self.high = map(self.units.encode, value_range(self.data, settings.gamma))
-        # The policy may outlast the logged episodes, so its horizon may be the longest that γ allows.
-        longest = 1 / (1 - settings.gamma) if settings.gamma < 1 else 3 * horizon(self.data, settings.gamma)
-        self.target_rate = min(1.0, max(0.01, settings.horizons * longest / self.steps))
+        self.target_rate = min(1.0, max(0.01, settings.horizons * self.longest / self.steps))
 
     def update(self, batch: Batch) -> Metrics:
         if self.exact:

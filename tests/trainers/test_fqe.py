@@ -47,6 +47,14 @@ def test_a_time_limit_bootstraps_and_a_terminal_does_not(net, ends, value):
     assert estimate.value == pytest.approx(value, rel=0.03)
 
 
+def test_the_default_budget_carries_a_value_across_a_long_horizon():
+    """Two states that are never left pay 0 and 1, so the critic starts halfway between their values."""
+    states = np.repeat([1, 0], [50, 50])
+    data = offrl.Dataset.from_arrays(states, 0 * states, states, states, 0 * states, np.arange(100) == 49)
+    critic = offrl.FQE(data, always([1.0]), gamma=0.998, net="mlp", compile=False, **SMALL).fit()
+    assert critic.q([0, 1], [0, 0]) == pytest.approx([0, 500], abs=15)
+
+
 def test_an_unlogged_action_counts_as_the_logged_ones_and_is_reported():
     data = one_step(np.array([0, 1, 1, 1]), np.array([-8.0, -4, -4, -4]), action_space=Discrete(3))
     estimate = offrl.evaluate(always([0.6, 0, 0.4]), data)

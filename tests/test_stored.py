@@ -1,0 +1,34 @@
+"""Files that released formats wrote still open, and give the answers that they gave then."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import offrl_torch as offrl
+
+STORED = Path(__file__).parent / "stored"
+ANSWERS = json.loads((STORED / "answers.json").read_text())
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_policy(name):
+    policy = offrl.load_policy(STORED / f"{name}.safetensors")
+    answer = policy.probs if policy.codec.discrete else policy.act
+    np.testing.assert_allclose(answer(ANSWERS[name]["observations"]), ANSWERS[name]["answers"], atol=1e-5)
+
+
+def test_a_critic():
+    critic = offrl.load_critic(STORED / "v1-critic.safetensors")
+    assert critic.value == pytest.approx(2.983565)
+    assert critic.q([0.0], 0) == pytest.approx(2.983565)
+
+
+def test_a_checkpoint_resumes(tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    shutil.copy(STORED / "v1-checkpoint.safetensors", tmp_path / "checkpoints/step-0000000016.safetensors")
+    data = offrl.Dataset.from_arrays([0.0, 1.0], [0, 1], [1.0, 2.0], [1.0, 2.0], [False, True])
+    policy = offrl.PSPI(data, rounds=2, hidden=(4, 4), batch_size=16, device="cpu").fit(20, out=tmp_path, resume=True)
+    np.testing.assert_allclose(policy.net.bias2[:, 0, 0], [-0.0044985, 0.0105891, 0.0131264], atol=1e-5)
