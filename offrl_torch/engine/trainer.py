@@ -24,6 +24,7 @@ from offrl_torch.objectives.bellman import td_target
 
 Product = TypeVar("Product", bound=Fitted)
 Update = Callable[[Batch], Metrics]
+BF16_FROM = 256  # the width at which bf16 was compared with fp32
 
 
 class Trainer(nn.Module, Generic[Product]):
@@ -51,8 +52,9 @@ class Trainer(nn.Module, Generic[Product]):
         self.tabular = finite and self.settings.net != "mlp"
         if self.settings.gamma == 1 and (cut := data.num_episodes - int(data.terminations.sum())):
             raise ValueError(f"gamma=1 needs every episode to terminate, but {cut} were cut: use a gamma below 1")
-        self.bf16 = self.settings.precision == "bf16" or (
-            self.settings.precision == "auto" and self.matches_in_bf16 and self.device.type == "cpu" and cpu_has_bf16()
+        pays = self.device.type == "cpu" and cpu_has_bf16() and min(self.settings.hidden) >= BF16_FROM
+        self.bf16 = (
+            self.matches_in_bf16 and pays if self.settings.precision == "auto" else self.settings.precision == "bf16"
         )
 
     def fit(

@@ -98,6 +98,15 @@ def test_bf16_is_close_to_fp32_and_stores_fp32(monkeypatch):
     assert {weight.dtype for weight in fast.state_dict().values()} == {torch.float32}
 
 
+@pytest.mark.parametrize(
+    ("name", "width", "capable", "chosen"),
+    [("TD3BC", 256, True, True), ("TD3BC", 256, False, False), ("TD3BC", 64, True, False), ("FQE", 256, True, False)],
+)
+def test_bf16_is_the_default_only_where_it_was_shown_to_match(monkeypatch, name, width, capable, chosen):
+    monkeypatch.setattr("offrl_torch.engine.trainer.cpu_has_bf16", lambda: capable)
+    assert make(name, hidden=(width, width), precision="auto").bf16 == chosen
+
+
 def test_only_long_runs_compile(monkeypatch):
     compiled = []
     monkeypatch.setattr(acceleration, "_compiled", lambda step, *_: compiled.append(step) or step)

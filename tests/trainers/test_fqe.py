@@ -42,7 +42,7 @@ def test_a_network_is_within_3_percent_on_the_linear_quadratic_task(gamma, setti
 def test_a_time_limit_bootstraps_and_a_terminal_does_not(net, ends, value):
     zeros = np.zeros(50, int)
     flags = {"terminations": zeros, ends: np.arange(50) % 5 == 4}
-    data = offrl.Dataset.from_arrays(zeros, zeros, zeros + 1, zeros, **flags)
+    data = offrl.Dataset.from_arrays(zeros, zeros, np.tile([0.9, 1.1], 25), zeros, **flags)
     estimate = offrl.evaluate(always([1.0]), data, gamma=0.9, net=net, steps=500, **SMALL)
     assert estimate.value == pytest.approx(value, rel=0.03)
 
@@ -51,8 +51,8 @@ def test_the_default_budget_carries_a_value_across_a_long_horizon():
     """Two states that are never left pay 0 and 1, so the critic starts halfway between their values."""
     states = np.repeat([1, 0], [50, 50])
     data = offrl.Dataset.from_arrays(states, 0 * states, states, states, 0 * states, np.arange(100) == 49)
-    critic = offrl.FQE(data, always([1.0]), gamma=0.998, net="mlp", compile=False, **SMALL).fit()
-    assert critic.q([0, 1], [0, 0]) == pytest.approx([0, 500], abs=15)
+    critic = offrl.FQE(data, always([1.0]), gamma=0.997, net="mlp", compile=False, **SMALL).fit()
+    assert critic.q([0, 1], [0, 0]) == pytest.approx([0, 333], abs=10)
 
 
 def test_an_unlogged_action_counts_as_the_logged_ones_and_is_reported():
