@@ -25,14 +25,20 @@ class Recipe(NamedTuple):
     shifts: list[Shift]
 
 
-_DRIFTING, _CENTRED = cartpole(centring=0, lean=0.06), cartpole(centring=1, lean=0)
+_RIGHTWARD, _LEFTWARD = cartpole(centring=0, lean=0.06), cartpole(centring=0, lean=-0.06)
+_CENTRED = cartpole(centring=1, lean=0)
 RECIPES = {
     "cartpole-random": Recipe("offrl/cartpole/random-v0", "CartPole-v1", [Shift(None, 0, 30_000)]),
-    "cartpole-medium": Recipe("offrl/cartpole/medium-v0", "CartPole-v1", [Shift(_DRIFTING, 0.25, 60_000)]),
+    "cartpole-medium": Recipe("offrl/cartpole/medium-v0", "CartPole-v1", [Shift(_RIGHTWARD, 0.25, 60_000)]),
     "cartpole-mixed": Recipe(
         "offrl/cartpole/mixed-v0",
         "CartPole-v1",
-        [Shift(None, 0, 4_000), Shift(_DRIFTING, 0.25, 48_000), Shift(_CENTRED, 0.5, 8_000)],
+        [
+            Shift(None, 0, 4_000),
+            Shift(_RIGHTWARD, 0.25, 32_000),
+            Shift(_LEFTWARD, 0.25, 16_000),
+            Shift(_CENTRED, 0.5, 8_000),
+        ],
     ),
     "pendulum-random": Recipe("offrl/pendulum/random-v0", "Pendulum-v1", [Shift(None, 0, 60_000)]),
     "pendulum-medium": Recipe("offrl/pendulum/medium-v0", "Pendulum-v1", [Shift(pendulum(0.6), 0.4, 60_000)]),

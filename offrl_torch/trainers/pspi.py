@@ -33,7 +33,7 @@ class PSPISettings(SoftIterationSettings):
     """What the critic minimises: the policy's lead over the logged one, or its value at the start states."""
     beta: NonNegativeFloat = 0.5
     """The weight of pessimism, in units of the spread of logged returns over the square root of the data's size."""
-    correction: Annotated[float, Field(ge=0, le=1)] = 0.8
+    correction: Annotated[float, Field(ge=0, le=1)] = 0.95
     """The weight of the minimax gradient's term at the next state: 1 is exact but slow, 0 is TD learning."""
     target_rate: Share = 0.05
     """How far the target critic moves in an update."""

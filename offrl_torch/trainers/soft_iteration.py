@@ -27,12 +27,12 @@ class SoftIterationSettings(Settings):
     rounds: PositiveInt | None = None
     """The number of mirror steps. By default 30, or 200 for tables, whose rounds are one update each."""
     eta: PositiveFloat | None = None
-    """The mirror step, in units of the critics' typical gap between actions. By default 1; continuous, 0.15."""
+    """The mirror step, in units of the critics' typical gap between actions. By default 0.5; continuous, 0.15."""
     start: Literal["logged", "uniform"] = "logged"
     """The first iterate: a clone of the logged behaviour, or uniform as in the survey."""
     output: Output = "greedy"
     """The last iterate's most likely action (greedy), samples of it (last), or the survey's mixture of iterates."""
-    lr: PositiveFloat = 1e-3
+    lr: PositiveFloat = 5e-4
     """The critic's first learning rate. Every rate falls to 0, so that the last iterate is not a noisy one."""
     actor_lr: PositiveFloat | None = None
     """The first learning rate of the continuous actor. By default 0.3 over its number of updates, at most 0.003."""
@@ -121,7 +121,7 @@ class SoftIteration(Learner):
             with torch.no_grad():
                 self.gaps += self.mirror.gap(self.critic, self.packed.spread(self.packed.rows))
             gap = (self.gaps / len(self.mirror.history)).clamp(min=len(self.data) ** -0.5)  # less is sampling noise
-            self.eta.copy_((self.settings.eta or (1.0 if self.discrete else 0.15)) / gap)
+            self.eta.copy_((self.settings.eta or (0.5 if self.discrete else 0.15)) / gap)
         if position + 1 == self.length:
             self.mirror.step(self.critic.net, self.eta)
 
