@@ -118,10 +118,12 @@ def manual(command: str, arguments: list[str]) -> str:
         text += (files(CONFIGS) / "fitting.yaml").read_text("utf-8")
     lines = [text, *(f"{group}: {', '.join(_options(group))}" for group in GROUPS if f"- {group}:" in text)]
     if chosen := [argument for argument in arguments if argument.startswith("algo=")]:
-        schema = getattr(offrl_torch, compose(command, chosen)["algo"]["trainer"]).schema
+        method = getattr(offrl_torch, compose(command, chosen)["algo"]["trainer"])
         homes = dict.fromkeys((*SHARED, *GROUPS), "") | {"hidden": "net."}
         lines.append("")
-        for name, default, about in schema.documented():
+        for name, default, about in method.schema.documented():
+            if name in method.discrete_defaults:
+                about += f" For discrete actions the default is {method.discrete_defaults[name]}."
             value = json.dumps(default, separators=(",", ":")).strip('"')
             lines.append(f"{homes.get(name, 'algo.')}{name}={value}  # {about}")
     return "\n".join(lines)

@@ -34,6 +34,7 @@ class Trainer(nn.Module, Generic[Product]):
     """
 
     schema: ClassVar[type[Settings]]
+    discrete_defaults: ClassVar[dict[str, Any]] = {}  # where they differ from the schema's
     compile_from = 6_000  # uses of a stage that repay compiling it on a CPU, at batch 256 and two layers of 256
     matches_in_bf16: ClassVar[bool] = False  # whether its results were measured to match fp32's
     exact = False  # True where `update` is a closed form on all the data, which is not compiled
@@ -46,6 +47,8 @@ class Trainer(nn.Module, Generic[Product]):
         self.device = devices.resolve(self.settings.device)
         self.codec = Codec.fit(data)
         self.discrete = self.codec.discrete
+        if self.discrete:
+            self.settings = self.schema.parse(self.discrete_defaults | settings)
         finite = self.discrete and isinstance(data.observation_space, Discrete)
         if self.settings.net == "tabular" and not finite:
             raise ValueError("net=tabular needs discrete observations and discrete actions: use net=mlp")

@@ -4,6 +4,7 @@ It rests on double Q-learning for discrete actions, and on SAC for continuous on
 """
 
 import math
+from typing import Any, ClassVar
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -23,8 +24,8 @@ from offrl_torch.objectives.bellman import regression_loss, td_target
 
 class CQLSettings(Settings):
     hidden: Widths = (256, 256, 256)
-    alpha: NonNegativeFloat | None = None
-    """The weight of the conservative term, in root-mean-square rewards. By default 5, or 1 for discrete actions."""
+    alpha: NonNegativeFloat = 5.0
+    """The weight of the conservative term, in root-mean-square rewards."""
     samples: PositiveInt = 10
     """Continuous actions drawn from each of three proposals for the soft maximum."""
     lr: PositiveFloat = 3e-4
@@ -38,10 +39,10 @@ class CQLSettings(Settings):
 class CQL(Learner):
     schema = CQLSettings
     settings: CQLSettings
+    discrete_defaults: ClassVar[dict[str, Any]] = {"alpha": 1.0}
 
     def build(self) -> None:
         settings = self.settings
-        self.alpha = (1.0 if self.discrete else 5.0) if settings.alpha is None else settings.alpha
         self.compile_from = 10_000 if self.discrete else 1_000
         self.critic = self.make_critic(members=1 if self.discrete else 2)
         self.target = frozen_copy(self.critic)
@@ -87,7 +88,7 @@ class CQL(Learner):
     ) -> Metrics:
         bellman = regression_loss(logged, td_target(batch.rewards, batch.discounts, next_values))
         gap = conservative_gap(proposed, log_densities, logged)
-        self.critic_optimiser.minimise(bellman + self.alpha * gap)
+        self.critic_optimiser.minimise(bellman + self.settings.alpha * gap)
         track(self.target, self.critic, self.settings.target_rate)
         return {"loss/critic": bellman.detach(), "loss/conservative": gap.detach()}
 

@@ -5,7 +5,7 @@ Lagrangian of Eq 40, β·(pessimism term) + ½·Ê(f; π_k).
 """
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -17,6 +17,7 @@ from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
 from offrl_torch.engine.settings import Share, Widths
 from offrl_torch.nets.ensembles import frozen_copy, track
+from offrl_torch.nets.roles import Critic
 from offrl_torch.objectives.bellman import minimax_bellman_loss, regression_loss, td_target
 from offrl_torch.objectives.pessimism import absolute_pessimism, relative_pessimism
 from offrl_torch.trainers.mirror import TableMirror
@@ -42,6 +43,7 @@ class PSPISettings(SoftIterationSettings):
 class PSPI(SoftIteration):
     schema = PSPISettings
     settings: PSPISettings
+    discrete_defaults: ClassVar[dict[str, Any]] = {"eta": 0.5, "correction": 0.8, "lr": 1e-3}
 
     def build(self) -> None:
         super().build()
@@ -57,9 +59,7 @@ class PSPI(SoftIteration):
     def update(self, batch: Batch) -> Metrics:
         values, pessimism = self._values_and_pessimism(batch)
         next_actions = self.mirror.at(batch.rows + 1, batch.next_observations).draw()
-        next_values = self.target(batch.next_observations, next_actions).clamp(self.low, self.high)
-        targets = td_target(batch.rewards, batch.discounts, next_values)
-        backups = td_target(batch.rewards, batch.discounts, self.critic(batch.next_observations, next_actions))
+        targets, backups = (self._backups(critic, batch, next_actions) for critic in (self.target, self.critic))
         expected_errors = self.helper(batch.observations, batch.actions)
         bellman = minimax_bellman_loss(values, targets, backups, self.settings.correction * expected_errors)
         helper_loss = regression_loss(expected_errors, values - targets)
@@ -80,6 +80,11 @@ class PSPI(SoftIteration):
         )
         self.critic.net.fill(self.units.encode(q))
         return {}
+
+    def _backups(self, critic: Critic, batch: Batch, next_actions: Tensor) -> Tensor:
+        """Clipped for both critics alike, or the correction would keep raising values that the targets ignore."""
+        next_values = critic(batch.next_observations, next_actions).clamp(self.low, self.high)
+        return td_target(batch.rewards, batch.discounts, next_values)
 
     def _values_and_pessimism(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """f(s, a), and the pessimism term, which stops pushing at the least possible value."""

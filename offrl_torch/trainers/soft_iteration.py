@@ -26,8 +26,8 @@ ROUNDS, TABLE_ROUNDS = 30, 200
 class SoftIterationSettings(Settings):
     rounds: PositiveInt | None = None
     """The number of mirror steps. By default 30, or 200 for tables, whose rounds are one update each."""
-    eta: PositiveFloat | None = None
-    """The mirror step, in units of the critics' typical gap between actions. By default 0.5; continuous, 0.15."""
+    eta: PositiveFloat = 0.15
+    """The mirror step, in units of the critics' typical gap between actions."""
     start: Literal["logged", "uniform"] = "logged"
     """The first iterate: a clone of the logged behaviour, or uniform as in the survey."""
     output: Output = "greedy"
@@ -121,7 +121,7 @@ class SoftIteration(Learner):
             with torch.no_grad():
                 self.gaps += self.mirror.gap(self.critic, self.packed.spread(self.packed.rows))
             gap = (self.gaps / len(self.mirror.history)).clamp(min=len(self.data) ** -0.5)  # less is sampling noise
-            self.eta.copy_((self.settings.eta or (0.5 if self.discrete else 0.15)) / gap)
+            self.eta.copy_(self.settings.eta / gap)
         if position + 1 == self.length:
             self.mirror.step(self.critic.net, self.eta)
 
