@@ -54,6 +54,13 @@ def races() -> dict[str, tuple[str, list[Entry]]]:
     }
 
 
+def cuda_races() -> dict[str, tuple[str, list[Entry]]]:
+    """A default budget would end before a turn did."""
+    usual = [ours(steps=10**7), ours("offrl_torch compiled", steps=10**7, compile=True), *both_ways("d3rlpy")]
+    more = {"td3bc": [Entry("jax", "peer_jax", "jit")]}
+    return {algo: (algo, usual + more.get(algo, [])) for algo in ("bc", "td3bc", "iql", "cql", "cql-discrete", "fqe")}
+
+
 def answer(process: subprocess.Popen[str]) -> dict[str, float]:
     for line in process.stdout or ():
         if line.startswith("race "):
@@ -85,18 +92,24 @@ def run(algo: str, entries: list[Entry], turns: int, seconds: float) -> dict[str
 
 
 def main() -> None:
-    every = races()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("races", nargs="*", default=list(every), help=f"some of {', '.join(every)}; by default, all")
+    parser.add_argument("races", nargs="*", help=f"some of {', '.join(races())}; by default, all")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1.0, help="of one turn")
     options = parser.parse_args()
+    every = races() if options.device == "cpu" else cuda_races()
+    os.environ |= {"RACE_DEVICE": options.device, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    if options.device == "cpu":
+        os.environ["JAX_PLATFORMS"] = "cpu"
+    else:
+        print(torch.cuda.get_device_name(), end=", ")
     cpu = torch.cpu.get_capabilities()
     print(
         f"{cpu.get('cpu_name')}, {torch.get_num_threads()} threads, bf16: {cpu_has_bf16()}, torch {torch.__version__}\n"
     )
     print("| race | contestant | updates/s | GFLOP/s | start-up, s |\n|---|---|---|---|---|")
-    for name in options.races:
+    for name in options.races or every:
         for label, found in run(*every[name], options.turns, options.seconds).items():
             rate = "" if label.startswith("limit") else f"{found['rate']:.1f}"
             gflops = f"{found['gflops']:.0f}" if found["gflops"] else ""

@@ -49,8 +49,8 @@ def main() -> None:
                 turns.tick(1, operations[self.stage(done - 1).__name__] + caching)
 
     policy: list[Any] = [lambda states: np.tanh(states[:, : race.ACTIONS])] if name == "FQE" else []
-    settings = {"hidden": (race.HIDDEN, race.HIDDEN), "batch_size": race.BATCH, "device": "cpu", **json.loads(option)}
-    Timed(data, *policy, **settings).fit(progress=False)
+    settings = {"hidden": (race.HIDDEN, race.HIDDEN), "batch_size": race.BATCH, "device": race.DEVICE}
+    Timed(data, *policy, **settings | json.loads(option)).fit(progress=False)
     raise RuntimeError("the default budget ended before the race did: use fewer or shorter turns")
 
 

@@ -5,6 +5,7 @@ reads, it trains for that many seconds and prints its updates a second. It needs
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ import numpy as np
 
 OBSERVATIONS, ACTIONS, HIDDEN, BATCH, EPISODE = 17, 6, 256, 256, 1000
 WARM_UP = 6  # calls
+DEVICE = os.environ.get("RACE_DEVICE", "cpu")
 
 
 def arguments() -> tuple[str, dict[str, np.ndarray], str]:
@@ -41,9 +43,11 @@ class Turns:
     def tick(self, updates: int = 1, operations: float = 0) -> None:
         self.warm_up -= 1
         self.updates, self.operations = self.updates + updates, self.operations + operations
-        elapsed = time.perf_counter() - self.began
-        if self.warm_up > 0 or elapsed < self.seconds:
+        if self.warm_up > 0 or time.perf_counter() - self.began < self.seconds:
             return
+        if DEVICE == "cuda" and (torch := sys.modules.get("torch")):
+            torch.cuda.synchronize()  # queued work is not done yet
+        elapsed = time.perf_counter() - self.began
         print(
             "race", json.dumps({"rate": self.updates / elapsed, "gflops": self.operations / elapsed / 1e9}), flush=True
         )
