@@ -13,10 +13,28 @@ if TYPE_CHECKING:
     from offrl_torch.evaluation.estimate import evaluate as evaluate
     from offrl_torch.evaluation.rollouts import rollout as rollout
     from offrl_torch.nets.policy import Policy as Policy
+    from offrl_torch.trainers.atac import ATAC as ATAC
     from offrl_torch.trainers.bc import BC as BC
+    from offrl_torch.trainers.bilevel import BiLevel as BiLevel
+    from offrl_torch.trainers.brm import BRM as BRM
+    from offrl_torch.trainers.brm import BRMEstimator as BRMEstimator
     from offrl_torch.trainers.cql import CQL as CQL
+    from offrl_torch.trainers.dice import DICE as DICE
+    from offrl_torch.trainers.estimator import LSTDQ as LSTDQ
+    from offrl_torch.trainers.fpi import FPI as FPI
     from offrl_torch.trainers.fqe import FQE as FQE
+    from offrl_torch.trainers.fqi import FQI as FQI
+    from offrl_torch.trainers.intervals import BiLevelInterval as BiLevelInterval
+    from offrl_torch.trainers.intervals import MinimaxInterval as MinimaxInterval
+    from offrl_torch.trainers.intervals import VersionSpace as VersionSpace
     from offrl_torch.trainers.iql import IQL as IQL
+    from offrl_torch.trainers.mis import MIS as MIS
+    from offrl_torch.trainers.model import ModelBased as ModelBased
+    from offrl_torch.trainers.model_estimator import ModelEstimator as ModelEstimator
+    from offrl_torch.trainers.mql import MQL as MQL
+    from offrl_torch.trainers.mwl import MWL as MWL
+    from offrl_torch.trainers.pevi import PEVI as PEVI
+    from offrl_torch.trainers.prorl import PRORL as PRORL
     from offrl_torch.trainers.pspi import PSPI as PSPI
     from offrl_torch.trainers.rebrac import ReBRAC as ReBRAC
     from offrl_torch.trainers.td3bc import TD3BC as TD3BC
@@ -32,7 +50,31 @@ _HOMES = {
     "Estimate": "evaluation.estimate",
     "evaluate": "evaluation.estimate",
     "rollout": "evaluation.rollouts",
-    **{name: f"trainers.{name.lower()}" for name in ("BC", "CQL", "FQE", "IQL", "PSPI", "ReBRAC", "TD3BC")},
+    "ATAC": "trainers.atac",
+    "BC": "trainers.bc",
+    "BiLevel": "trainers.bilevel",
+    "BiLevelInterval": "trainers.intervals",
+    "BRM": "trainers.brm",
+    "BRMEstimator": "trainers.brm",
+    "CQL": "trainers.cql",
+    "DICE": "trainers.dice",
+    "FPI": "trainers.fpi",
+    "FQE": "trainers.fqe",
+    "FQI": "trainers.fqi",
+    "IQL": "trainers.iql",
+    "LSTDQ": "trainers.estimator",
+    "MinimaxInterval": "trainers.intervals",
+    "MIS": "trainers.mis",
+    "ModelBased": "trainers.model",
+    "ModelEstimator": "trainers.model_estimator",
+    "MQL": "trainers.mql",
+    "MWL": "trainers.mwl",
+    "PEVI": "trainers.pevi",
+    "PRORL": "trainers.prorl",
+    "PSPI": "trainers.pspi",
+    "ReBRAC": "trainers.rebrac",
+    "TD3BC": "trainers.td3bc",
+    "VersionSpace": "trainers.intervals",
 }
 __all__ = list(_HOMES)
 

@@ -11,7 +11,7 @@ import safetensors
 import safetensors.torch
 import torch
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # each version so far only added to the one before
 
 
 class Stored(NamedTuple):
@@ -21,6 +21,11 @@ class Stored(NamedTuple):
     def under(self, prefix: str) -> dict[str, torch.Tensor]:
         """The tensors whose names start with `prefix`, without it."""
         return {name.removeprefix(prefix): value for name, value in self.tensors.items() if name.startswith(prefix)}
+
+    def merged(self, *others: "Stored") -> "Stored":
+        parts = (self, *others)
+        tensors = {name: value for part in parts for name, value in part.tensors.items()}
+        return Stored(tensors, {name: value for part in parts for name, value in part.description.items()})
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -55,9 +60,9 @@ def load(path: Path) -> Stored:
         raise ValueError(f"{path} is damaged, or was not written by offrl_torch: {error}") from error
     if "offrl_format" not in header:
         raise ValueError(f"{path} was not written by offrl_torch")
-    if header["offrl_format"] != str(FORMAT_VERSION):
+    if header["offrl_format"] not in map(str, range(1, FORMAT_VERSION + 1)):
         raise ValueError(
-            f"{path} has format version {header['offrl_format']}, and this release reads version {FORMAT_VERSION}: "
+            f"{path} has format version {header['offrl_format']}, and this release reads up to {FORMAT_VERSION}: "
             "upgrade offrl_torch"
         )
     if header.get("sha256") != _digest(tensors, header.get("description", "")):

@@ -8,7 +8,7 @@ import numpy as np
 import race
 
 import offrl_torch as offrl
-from offrl_torch.trainers.pspi import HELPER_WIDTHS
+from offrl_torch.trainers.minimax_iteration import HELPER_WIDTHS
 
 
 def pspi_operations(discrete: bool) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """Between the user's observations and actions and the numbers that networks see."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from offrl_torch.data import columns
 from offrl_torch.data.dataset import Dataset
 
 CHUNK = 1 << 16  # rows scaled at once, which bounds the float64 scratch memory
+SPACES = ("observation_space", "action_space")
 FARTHEST = 1e6  # scaled observations are clipped here, so that no network overflows
 
 
@@ -30,6 +31,7 @@ class Codec:
     labels: np.ndarray  # empty for continuous actions
     low: np.ndarray  # with `high`, the logged range of continuous actions
     high: np.ndarray
+    horizon: int = 0  # if there is one, networks also see the step, as the last column of an observation
 
     @classmethod
     def fit(cls, data: Dataset) -> "Codec":
@@ -47,6 +49,10 @@ class Codec:
         labels = np.zeros(0, np.int64) if data.action_labels is None else data.action_labels
         return cls(data.observation_space, data.action_space, mean, std, labels, low, high)
 
+    def with_clock(self, horizon: int) -> "Codec":
+        mean, std = np.append(self.mean, (horizon - 1) / 2), np.append(self.std, horizon / math.sqrt(12))
+        return replace(self, mean=mean, std=std, horizon=horizon)
+
     @property
     def discrete(self) -> bool:
         """Whether the actions are."""
@@ -62,6 +68,15 @@ class Codec:
         """The number of discrete observations; 0 for a Box."""
         return int(self.observation_space.n) if isinstance(self.observation_space, Discrete) else 0
 
+    @property
+    def input_size(self) -> int:
+        """The width of an observation in a network, where a discrete one is one-hot."""
+        return len(self.mean) + max(self.states - 1, 0)
+
+    def every_state(self) -> np.ndarray:
+        """The discrete observations, in order."""
+        return int(self.mean[0]) + np.arange(self.states)
+
     def batch(self, observations: ArrayLike) -> tuple[np.ndarray, bool]:
         """A user's observations as checked rows, and whether there was only one."""
         array = np.asarray(observations)
@@ -69,10 +84,18 @@ class Codec:
         array = columns.numbers("observations", array[None] if single else array)
         return columns.conform("observations", array, self.observation_space), single
 
+    def pairs(self, observations: ArrayLike, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, bool]:
+        """As `batch`, with the `action_vectors` of an action for each observation."""
+        rows, single = self.batch(observations)
+        given = columns.numbers("actions", np.asarray(actions)[None] if single else actions)
+        if len(given) != len(rows):
+            raise ValueError(f"there are {len(given)} actions for {len(rows)} observations")
+        return rows, self.action_vectors(columns.conform("actions", given, self.action_space)), single
+
     def encode_observations(self, observations: np.ndarray) -> np.ndarray:
         rows = observations.reshape(len(observations), len(self.mean))
         if self.states:
-            return (rows - self.mean).astype(np.float32)
+            return ((rows - self.mean) / self.std).astype(np.float32)
         encoded = np.empty(rows.shape, np.float32)
         for at in range(0, len(rows), CHUNK):
             encoded[at : at + CHUNK] = ((rows[at : at + CHUNK] - self.mean) / self.std).clip(-FARTHEST, FARTHEST)
@@ -82,14 +105,31 @@ class Codec:
         if self.discrete:
             columns.refuse("actions", actions, ~np.isin(actions, self.labels), "is not among the dataset's actions")
             return np.searchsorted(self.labels, actions).astype(np.float32)[:, None]
-        half = np.where(self.high > self.low, (self.high - self.low) / 2, 1)
+        half = self._half_range
         return ((actions.reshape(len(actions), len(half)) - (self.low + self.high) / 2) / half).astype(np.float32)
+
+    def decode_observations(self, encoded: np.ndarray) -> np.ndarray:
+        rows = (self.mean + self.std * encoded).reshape(len(encoded), *self.observation_space.shape or ())
+        return rows.astype(self.observation_space.dtype if self.states else np.float32)
 
     def decode_actions(self, encoded: np.ndarray) -> np.ndarray:
         """Continuous actions, inside the logged range."""
-        actions = (self.low + self.high) / 2 + encoded * (self.high - self.low) / 2
-        shape = self.action_space.shape or ()
-        return actions.clip(self.low, self.high).astype(self.action_space.dtype).reshape(len(encoded), *shape)
+        actions = self.unscale_actions(encoded).clip(self.low, self.high)
+        return actions.astype(self.action_space.dtype).reshape(len(encoded), *self.action_space.shape or ())
+
+    def unscale_actions(self, encoded: np.ndarray) -> np.ndarray:
+        """Flat continuous actions in the user's units, wherever they lie."""
+        return (self.low + self.high) / 2 + encoded * self._half_range
+
+    def action_vectors(self, actions: np.ndarray) -> np.ndarray:
+        """Raw actions as float64 rows: one-hot, or flat in the user's units."""
+        if self.discrete:
+            return (self.encode_actions(actions) == np.arange(self.action_size)).astype(float)
+        return actions.reshape(len(actions), self.action_size).astype(float)
+
+    @property
+    def _half_range(self) -> np.ndarray:
+        return np.where(self.high > self.low, (self.high - self.low) / 2, 1)
 
     def require_spaces(self, observation_space: Space[Any], action_space: Space[Any], owner: str) -> None:
         """Raises unless a policy with this codec can act in `owner`'s spaces."""
@@ -102,18 +142,14 @@ class Codec:
 
     def describe(self) -> dict[str, Any]:
         """As JSON."""
-        return {
-            name: value.tolist() if isinstance(value, np.ndarray) else serialize_space(value)
-            for name, value in vars(self).items()
-        }
+        spaces = {name: serialize_space(getattr(self, name)) for name in SPACES}
+        return spaces | {name: np.asarray(value).tolist() for name, value in vars(self).items() if name not in SPACES}
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Codec":
-        fields: dict[str, Any] = {
-            name: deserialize_space(value) if isinstance(value, str) else np.array(value)
-            for name, value in description.items()
-        }
-        return cls(**fields)
+        spaces = {name: deserialize_space(description[name]) for name in SPACES}
+        arrays = {name: np.array(value) for name, value in description.items() if isinstance(value, list)}
+        return cls(**description | spaces | arrays)
 
 
 def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """Logged transitions, checked, in the user's own units."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from offrl_torch.data import columns
 from offrl_torch.envs.recipe import EnvRecipe
+
+TRANSITION = ("observations", "actions", "rewards", "next_observations", "terminations", "truncations")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,11 +107,36 @@ class Dataset:
         """The undiscounted return of each episode."""
         return np.add.reduceat(self.rewards, self.episode_starts)
 
+    @property
+    def start_rows(self) -> np.ndarray:
+        """The rows whose observations are draws from the start distribution, one for each logged episode."""
+        return self.episode_starts
+
+    @cached_property
+    def row_episodes(self) -> np.ndarray:
+        """The logged episode of each row."""
+        return np.repeat(np.arange(self.num_episodes), self.episode_lengths)
+
+    @property
+    def row_steps(self) -> np.ndarray:
+        """Each row's step in its episode, from 0."""
+        return np.arange(len(self)) - np.repeat(self.episode_starts, self.episode_lengths)
+
+    def select(self, episodes: ArrayLike) -> "Dataset":
+        """The given episodes, by index or by mask, in their logged order."""
+        chosen = np.zeros(self.num_episodes, bool)
+        chosen[np.asarray(episodes)] = True
+        if not chosen.any():
+            raise ValueError("the dataset is empty: no episode was selected")
+        rows = chosen[self.row_episodes]
+        present = {name: getattr(self, name) for name in (*TRANSITION, "propensities")}
+        return replace(self, **{name: column[rows] for name, column in present.items() if column is not None})
+
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the transitions, by which a resumed run knows its data."""
         digest = hashlib.sha256()
-        for name in ("observations", "actions", "rewards", "next_observations", "terminations", "truncations"):
+        for name in TRANSITION:
             digest.update(np.ascontiguousarray(getattr(self, name)).data)
         return digest.hexdigest()
 

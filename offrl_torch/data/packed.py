@@ -22,25 +22,36 @@ class Batch(NamedTuple):
     next_observations: Tensor  # (B, O)
 
 
-class Packed:
-    """Each row is [observation, action, reward, discount], and the row after it holds the next observation.
+class Layout:
+    """The logged states in one list, in which a transition's observation is followed by its next observation.
 
-    An extra row, never sampled, follows each transition whose successor is not the next transition's observation.
-    So a state is stored once, a batch reads adjacent memory, and what is cached for a state serves both its roles.
+    An extra entry follows each transition whose successor is not the next transition's observation. So a state is
+    stored once, a batch reads adjacent memory, and what is cached for a state serves both its roles.
     """
 
+    def __init__(self, data: Dataset) -> None:
+        jumps = data.next_observations[:-1] != data.observations[1:]
+        self.breaks = np.append(jumps.any(tuple(range(1, jumps.ndim))), True) | data.terminations | data.truncations
+        self.rows = np.arange(len(data)) + np.cumsum(self.breaks) - self.breaks  # where each observation is
+        self._data = data
+
+    def states(self) -> np.ndarray:
+        """The list, in the user's units."""
+        data = self._data
+        return np.insert(data.observations, np.flatnonzero(self.breaks) + 1, data.next_observations[self.breaks], 0)
+
+
+class Packed:
+    """Each row is [observation, action, reward, discount], in the order of a Layout. Extra rows are never sampled."""
+
     def __init__(self, data: Dataset, codec: Codec, units: Units, gamma: float, device: torch.device) -> None:
-        size = len(data)
-        breaks = np.ones(size, bool)
-        breaks[:-1] = (data.next_observations[:-1] != data.observations[1:]).reshape(size - 1, len(codec.mean)).any(1)
-        breaks |= data.terminations | data.truncations
-        self._breaks, self._data = breaks, data
-        rows = np.arange(size) + np.cumsum(breaks) - breaks
+        self.layout = layout = Layout(data)
+        rows, breaks = layout.rows, layout.breaks
         actions = codec.encode_actions(data.actions)
         self.widths = [len(codec.mean), actions.shape[1], 1, 1]
         width = self.widths[0]
 
-        matrix = np.zeros((size + breaks.sum(), sum(self.widths)), np.float32)
+        matrix = np.zeros((len(data) + breaks.sum(), sum(self.widths)), np.float32)
         matrix[rows, :width] = codec.encode_observations(data.observations)
         matrix[rows[breaks] + 1, :width] = codec.encode_observations(data.next_observations[breaks])
         matrix[rows, width:-2] = actions
@@ -50,18 +61,13 @@ class Packed:
 
         self.matrix = torch.from_numpy(matrix).to(device)
         self.rows = torch.from_numpy(rows).to(device)
-        self.start_rows = torch.from_numpy(rows[data.episode_starts]).to(device)
+        self.start_rows = torch.from_numpy(rows[data.start_rows]).to(device)
         self._choices = torch.arange(codec.action_size, device=device) if codec.discrete else None
 
     @property
     def states(self) -> Tensor:
         """Every observation and next observation, shape (N + extra rows, O)."""
         return self.matrix[:, : self.widths[0]]
-
-    def raw_states(self) -> np.ndarray:
-        """`states` in the user's units."""
-        data = self._data
-        return np.insert(data.observations, np.flatnonzero(self._breaks) + 1, data.next_observations[self._breaks], 0)
 
     def sample(self, size: int) -> Batch:
         return self.batch(self._draw(self.rows, size))

@@ -23,7 +23,7 @@ class Units:
     def of_returns(cls, data: Dataset, gamma: float) -> "Units":
         """Gives the logged returns-to-go a mean near 0 and a spread of 1, whatever the horizon."""
         discount = discounts(data, gamma)
-        centre = float(data.rewards.sum() / (1 - discount).sum())  # the constant that has no mean TD error
+        centre = float(data.rewards.sum() / _endings(data, gamma))  # the constant that has no mean TD error
         bands = np.ones((2, len(data)))  # G_t − γ·G_{t+1} = r_t, with cut episodes continued at the centre
         bands[0, 1:] = -(discount * ~data.truncations)[:-1]
         spread = float(solve_banded((0, 1), bands, cls(centre, 1).rewards(data, gamma)).std())
@@ -51,15 +51,21 @@ def discounts(data: Dataset, gamma: float) -> np.ndarray:
     return np.where(data.terminations, 0.0, gamma)
 
 
-def value_range(data: Dataset, gamma: float) -> tuple[float, float]:
+def value_range(data: Dataset, gamma: float, steps: int | None = None) -> tuple[float, float]:
     """The least and the most that any policy can be worth, if its rewards stay within those logged.
 
     A return is a blend of going on for ever and of a last reward. With γ = 1, "for ever" is ten times the
-    longest logged episode.
+    longest logged episode. With `steps`, the range holds the returns of at most that many.
     """
     going_on, last = data.rewards[~data.terminations], data.rewards[data.terminations]
     if not len(going_on) or not gamma:
         return float(data.rewards.min()), float(data.rewards.max())
+    if steps:
+        lengths = np.cumsum(gamma ** np.arange(steps))[[0, max(steps - 2, 0), -1], None]
+        sums = lengths * [going_on.min(), going_on.max()]
+        if len(last):
+            sums = np.vstack([sums, [last.min(), last.max()], sums[1] + gamma ** (steps - 1) * np.sort(last)[[0, -1]]])
+        return float(sums.min()), float(sums.max())
     if gamma == 1:
         longest = 10 * data.episode_lengths.max()
         return float(last.min() + longest * min(going_on.min(), 0)), float(
@@ -71,4 +77,14 @@ def value_range(data: Dataset, gamma: float) -> tuple[float, float]:
 
 def horizon(data: Dataset, gamma: float) -> float:
     """The discounted length of a logged episode: 1/(1 − γ) when none terminates."""
-    return float(1 / (1 - discounts(data, gamma).mean()))
+    return float(len(data) / _endings(data, gamma))
+
+
+def step_noise(data: Dataset, gamma: float) -> float:
+    """The standard deviation of one step's Bellman target, if all steps added alike to the spread of returns."""
+    return Units.of_returns(data, gamma).scale * (_endings(data, gamma**2) / len(data)) ** 0.5
+
+
+def _endings(data: Dataset, gamma: float) -> float:
+    """Σ(1 − discount). With γ = 1 and no terminal, which needs a horizon, the cuts count."""
+    return float((1 - discounts(data, gamma)).sum()) or data.num_episodes

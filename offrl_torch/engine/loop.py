@@ -14,6 +14,7 @@ import torch
 
 from offrl_torch.engine import checkpoints, devices
 from offrl_torch.engine.acceleration import Metrics, Step, accelerate, keep_freed_memory
+from offrl_torch.engine.divergence import Guard
 from offrl_torch.engine.run_folder import RunFolder
 from offrl_torch.engine.watching import curve_writer, progress_bar, stop_requests
 
@@ -54,6 +55,7 @@ def train(
         with progress_bar(type(trainer).__name__, done, trainer.steps, progress) as show:
             steps: dict[Update, Step] = {}
             metrics: Metrics = {}
+            guard = Guard(trainer)
             log_every = min(math.ceil(trainer.steps / LOG_POINTS), LOG_STEPS)
             save_every, saved_at = math.ceil(trainer.steps / SAVE_POINTS), time.monotonic()
             while done < trainer.steps and not stop:
@@ -70,8 +72,8 @@ def train(
                 milestone = done % save_every == 0 or done == trainer.steps
                 if done % log_every and not milestone:
                     continue
-                losses = _read(trainer, metrics, done)
-                if run and write:
+                losses = guard.read(metrics, done, last=done == trainer.steps)
+                if run and write and not guard.strikes:
                     product = trainer.product()
                     write(losses | _observed(trainer, trainer.curves, product), done)
                     if milestone or time.monotonic() - saved_at > SAVE_SECONDS:
@@ -81,7 +83,7 @@ def train(
                         write(_observed(trainer, hooks.monitor, product), done)
         product = trainer.product()
         if run and done < trainer.steps:
-            _read(trainer, metrics, done)
+            guard.read(metrics, done, last=True)
             checkpoints.save(trainer, run, done, product)
             raise KeyboardInterrupt(f"stopped at step {done} of {trainer.steps}, and saved in {run.path}")
         if run:
@@ -115,15 +117,3 @@ def _observed(trainer: "Trainer[Any]", look: Callable[[Any], dict[str, float]], 
     """Watching a run must not change its random numbers."""
     with devices.own_randomness(trainer.device), torch.no_grad():
         return look(product)
-
-
-def _read(trainer: "Trainer[Any]", metrics: Metrics, done: int) -> dict[str, float]:
-    """Brings the latest losses to the host, and stops a run that has diverged before it can be saved."""
-    losses = {name: float(value) for name, value in metrics.items()}
-    weights = [float(weight.detach().sum()) for weight in trainer.parameters()]
-    if not all(map(math.isfinite, [*losses.values(), *weights])):
-        raise ValueError(
-            f"training diverged by step {done}: a loss or a weight is not finite. Try a lower learning rate. "
-            "Earlier checkpoints are kept"
-        )
-    return losses

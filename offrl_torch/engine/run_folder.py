@@ -4,13 +4,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
 from offrl_torch import storage
-from offrl_torch.nets.fitted import FittedCritic
+from offrl_torch.nets.features import FeatureFunction, Features
+from offrl_torch.nets.fitted import Fitted, FittedCritic
+from offrl_torch.nets.linear import LinearCritic, LinearPolicy
 from offrl_torch.nets.policy import Policy
 
+Product = TypeVar("Product", bound=Fitted)
 CHECKPOINTS_KEPT = 3
 LOCK = ".lock"
 
@@ -60,14 +64,28 @@ class RunFolder:
         return self.path / f"{kind}.safetensors"
 
 
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """From a saved policy, a checkpoint or a run folder. An unfinished run gives its newest checkpoint's."""
-    return Policy.load(_locate(path, Policy.kind))
+def load_policy(path: str | os.PathLike[str], features: FeatureFunction | None = None) -> Policy:
+    """From a saved policy, a checkpoint or a run folder. An unfinished run gives its newest checkpoint's.
+
+    Code is never stored, so a policy that was fitted on your own `features` function needs it again.
+    """
+    return _load(path, Policy, LinearPolicy, features)
 
 
-def load_critic(path: str | os.PathLike[str]) -> FittedCritic:
-    """As `load_policy`, for what FQE fits."""
-    return FittedCritic.load(_locate(path, FittedCritic.kind))
+def load_critic(path: str | os.PathLike[str], features: FeatureFunction | None = None) -> FittedCritic:
+    """As `load_policy`, for what an estimator fits."""
+    return _load(path, FittedCritic, LinearCritic, features)
+
+
+def _load(
+    path: str | os.PathLike[str], plain: type[Product], linear: type[Product], function: FeatureFunction | None
+) -> Product:
+    stored = storage.load(file := _locate(path, plain.kind))
+    if plain.kind not in stored.description:
+        raise ValueError(f"{file} holds no {plain.kind}")
+    if "features" in stored.description:
+        return linear.restore(stored, features=Features.restore(stored, function))
+    return plain.restore(stored)
 
 
 def _locate(path: str | os.PathLike[str], kind: str) -> Path:

@@ -1,22 +1,28 @@
 """What a method provides to the engine, and what it can count on."""
 
+import math
 import os
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
 
+import numpy as np
 import torch
-from gymnasium.spaces import Discrete
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.packed import Batch, Packed
-from offrl_torch.data.units import Units
-from offrl_torch.engine import devices, loop
+from offrl_torch.data.timing import TimedDataset
+from offrl_torch.data.units import Units, horizon, value_range
+from offrl_torch.engine import classes, devices, loop
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.settings import Settings
+from offrl_torch.linear.basis import Basis
+from offrl_torch.linear.dense import DenseBasis
+from offrl_torch.linear.tabular import TabularBasis
 from offrl_torch.nets.ensembles import Ensemble, Shape, cpu_has_bf16
-from offrl_torch.nets.fitted import Fitted
+from offrl_torch.nets.fitted import Fitted, FittedCritic
 from offrl_torch.nets.policy import Policy
 from offrl_torch.nets.roles import Actor, Critic
 from offrl_torch.objectives.baselines import action_distance
@@ -24,6 +30,7 @@ from offrl_torch.objectives.bellman import td_target
 
 Product = TypeVar("Product", bound=Fitted)
 Update = Callable[[Batch], Metrics]
+WATCHED_ROWS = 256
 BF16_FROM = 256  # the width at which bf16 was compared with fp32
 
 
@@ -37,24 +44,32 @@ class Trainer(nn.Module, Generic[Product]):
     discrete_defaults: ClassVar[dict[str, Any]] = {}  # where they differ from the schema's
     compile_from = 6_000  # uses of a stage that repay compiling it on a CPU, at batch 256 and two layers of 256
     matches_in_bf16: ClassVar[bool] = False  # whether its results were measured to match fp32's
-    exact = False  # True where `update` is a closed form on all the data, which is not compiled
+    closed_forms: ClassVar[tuple[str, ...]] = ()  # the classes for which `solve` takes the place of `update`
+    sees_steps: ClassVar[bool] = True  # whether its networks take the step as an input, when there is a horizon
 
-    def __init__(self, data: Dataset, **settings: Any) -> None:
+    def __init__(self, data: Dataset, *, features: classes.Given | None = None, **settings: Any) -> None:
         super().__init__()
         if not isinstance(data, Dataset):
             raise ValueError(f"data must be a Dataset, from load_dataset or from_arrays, not {type(data).__name__}")
         self.data, self.settings = data, self.schema.parse(settings)
-        self.device = devices.resolve(self.settings.device)
         self.codec = Codec.fit(data)
         self.discrete = self.codec.discrete
         if self.discrete:
             self.settings = self.schema.parse(self.discrete_defaults | settings)
-        finite = self.discrete and isinstance(data.observation_space, Discrete)
-        if self.settings.net == "tabular" and not finite:
-            raise ValueError("net=tabular needs discrete observations and discrete actions: use net=mlp")
-        self.tabular = finite and self.settings.net != "mlp"
-        if self.settings.gamma == 1 and (cut := data.num_episodes - int(data.terminations.sum())):
+        self.kind = classes.choose(self.settings.net, self.codec, features)
+        self.tabular, self.exact = self.kind == "tabular", self.kind in self.closed_forms
+        if features is not None and not self.exact:
+            raise ValueError(f"{type(self).__name__} has no closed form on features: leave features out")
+        linear = self.exact and not self.tabular
+        self.features = classes.features(data, self.codec, features, self.settings.seed) if linear else None
+        self.device = devices.resolve("cpu" if linear else self.settings.device)
+        self.horizon: int | None = getattr(self.settings, "horizon", None)
+        cut = data.num_episodes - int(data.terminations.sum())
+        if self.settings.gamma == 1 and cut and not self.horizon:
             raise ValueError(f"gamma=1 needs every episode to terminate, but {cut} were cut: use a gamma below 1")
+        self.logs = data  # what networks are fitted to
+        if self.horizon and not self.exact and self.sees_steps:
+            self.logs, self.codec = TimedDataset.of(data, self.horizon), self.codec.with_clock(self.horizon)
         pays = self.device.type == "cpu" and cpu_has_bf16() and min(self.settings.hidden) >= BF16_FROM
         self.bf16 = (
             self.matches_in_bf16 and pays if self.settings.precision == "auto" else self.settings.precision == "bf16"
@@ -74,10 +89,13 @@ class Trainer(nn.Module, Generic[Product]):
         Nothing is written without `out`. The progress bar shows by default in terminals and notebooks.
         """
         budget = self.settings.steps if steps is None else Settings.parse({"steps": steps}).steps
+        self.budget, self.span = budget, horizon(self.logs, self.settings.gamma)
         self.steps = self.updates_for(budget)
         with devices.own_randomness(self.device, self.settings.seed), devices.float32_with_gradients():
             self.units = self.choose_units()
-            self.packed = Packed(self.data, self.codec, self.units, self.settings.gamma, self.device)
+            self.packed = Packed(self.logs, self.codec, self.units, self.settings.gamma, self.device)
+            self.range = value_range(self.data, self.settings.gamma, self.horizon)
+            self.low, self.high = map(self.units.encode, self.range)
             self.build()
             return loop.train(self, out, resume, progress, hooks or loop.Hooks())
 
@@ -91,6 +109,10 @@ class Trainer(nn.Module, Generic[Product]):
         """One step. It may not read a tensor's value into Python, so that it can be traced."""
         raise NotImplementedError
 
+    def solve(self, batch: Batch) -> Metrics:
+        """One step of a closed form, which uses all the data and is not compiled."""
+        raise NotImplementedError
+
     def product(self) -> Product:
         """The policy or critic as it stands."""
         raise NotImplementedError
@@ -98,14 +120,14 @@ class Trainer(nn.Module, Generic[Product]):
     # What a method may replace.
 
     def updates_for(self, budget: int) -> int:
-        return budget
+        return 1 if self.exact else budget
 
     def choose_units(self) -> Units:
         return Units.of_rewards(self.data)
 
     def stage(self, step: int) -> Update:
         """Which method makes update number `step`, from 0. Each is compiled on its own."""
-        return self.update
+        return self.solve if self.exact else self.update
 
     def after(self, done: int) -> None:
         """Work between updates, once `done` have been made. It is not compiled, and must change tensors in place."""
@@ -120,17 +142,33 @@ class Trainer(nn.Module, Generic[Product]):
     def identity(self) -> dict[str, Any]:
         """What must not change when a run is resumed."""
         settings = self.settings.model_dump(mode="json", exclude={"steps", "device", "compile", "precision", "net"})
-        return {"algo": type(self).__name__, "dataset": self.data.fingerprint, "tabular": self.tabular, **settings}
+        function_class = {"tabular": self.tabular, "net": self.kind}
+        if self.features:
+            function_class["features"] = classes.digest(self.features, self.data)
+        return {"algo": type(self).__name__, "dataset": self.data.fingerprint, **function_class, **settings}
+
+    def logged_values(self) -> Tensor | None:
+        """The critic's values of some logged pairs, by which the engine notices divergence."""
+        if self.exact or not hasattr(self, "critic"):
+            return None
+        batch = self.packed.spread(self.packed.rows, WATCHED_ROWS)
+        return self.get_submodule("critic")(batch.observations, batch.actions)
 
     # Parts for `build` and `curves`.
 
     def network(self, outputs: int, *, takes_actions: bool = False, **shape: Any) -> Ensemble:
         """`shape` may set `members`, `layer_norm` and `hidden`."""
         codec = self.codec
-        inputs = (codec.states or len(codec.mean)) + takes_actions * codec.action_size
-        shape = {"hidden": self.settings.hidden, **shape}
+        inputs = codec.input_size + takes_actions * codec.action_size
+        shape = {"hidden": self.settings.hidden, **shape} | ({"hidden": ()} if self.kind == "linear" else {})
         kind: Any = "tabular" if self.tabular else "mlp"
         return Shape(kind, codec.states, inputs, outputs, **shape).build(self.bf16).to(self.device)
+
+    def make_basis(self, choosing: bool = True) -> Basis:
+        """The data under the table or the features. `choosing` is false where a given policy is evaluated."""
+        if self.features:
+            return DenseBasis(self.data, self.codec, self.settings.gamma, self.features, choosing)
+        return TabularBasis(self.data, self.codec, self.settings.gamma)
 
     def make_critic(self, **shape: Any) -> Critic:
         outputs = self.codec.action_size if self.discrete else 1
@@ -169,7 +207,16 @@ class Learner(Trainer[Policy]):
     critic: Critic
 
     def product(self) -> Policy:
-        return Policy(self.codec, self.actor.net)
+        return Policy(self.codec, self.actor.net, horizon=self.horizon)
+
+    def q(self, observations: ArrayLike, actions: ArrayLike) -> np.ndarray:
+        """After `fit`, the learner's own critic, in reward units. It is biased, and so no evaluation."""
+        return self.fitted_critic().q(observations, actions)
+
+    def fitted_critic(self) -> FittedCritic:
+        if not hasattr(self, "critic"):
+            raise ValueError(f"this {type(self).__name__} has no critic")
+        return FittedCritic(self.codec, self.critic.net, self.units.centre, self.units.scale, math.nan, {})
 
     def curves(self, product: Policy) -> dict[str, float]:
         def choose(_: Tensor, observations: Tensor) -> Tensor:

@@ -1,100 +1,152 @@
-"""Critics for one-hot features, solved exactly from the data's counts.
+"""One-hot features: the MDP of the data's counts, in sparse matrices. θ is a flat (S, A) table."""
 
-Policies and critics are (S, A) float64 arrays, in the user's reward units.
-"""
-
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse import linalg
 
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
-from offrl_torch.data.units import horizon
+from offrl_torch.linear.basis import Basis
+from offrl_torch.nets.ensembles import Shape, Table
+from offrl_torch.nets.fitted import FittedCritic
+from offrl_torch.nets.policy import Policy
 
 NEVER = -1e9  # the logit of an action that has no chance
-LEAK = 1e-12  # keeps the equations solvable when γ = 1 and a policy never terminates
+FACTORISED_UP_TO = 2000  # states; beyond that, the factors of a well-connected MDP are nearly dense
 
 
-class Evaluation(NamedTuple):
-    q: np.ndarray
-    value: float
-    uncovered: float  # the share of the policy's occupancy on pairs that were never logged
+class TabularBasis(Basis):
+    """A pair that was never logged has no reward and leads nowhere. Callers give it a value through `unlogged`."""
 
-
-class EmpiricalMDP:
     def __init__(self, data: Dataset, codec: Codec, gamma: float) -> None:
-        self.shape = states, actions = codec.states, codec.action_size
-        here, there = (
-            codec.encode_observations(s)[:, 0].astype(int) for s in (data.observations, data.next_observations)
-        )
-        pairs = here * actions + codec.encode_actions(data.actions)[:, 0].astype(int)
-        counts = np.bincount(pairs, minlength=states * actions)
-        self.mu = counts.reshape(self.shape) / len(data)
-        self.seen = self.mu > 0
-        self.rewards = np.bincount(pairs, data.rewards / counts[pairs], states * actions).reshape(self.shape)
-        chances = min(gamma, 1 - LEAK) * ~data.terminations / counts[pairs]
-        self.moves = sparse.csr_array((chances, (pairs, there)), (states * actions, states))  # γ·P, without the ends
-        self.start = np.bincount(here[data.episode_starts], minlength=states) / data.num_episodes
-        self.horizon = horizon(data, gamma)
-        self.typical_value = float(data.rewards.mean()) * self.horizon
+        super().__init__(data, codec, gamma)
+        self.shape, self.states = (codec.states, codec.action_size), codec.every_state()
+        self.here, self.there = data.observations - self.states[0], data.next_observations - self.states[0]
+        self.pairs = self.here * codec.action_size + np.searchsorted(codec.labels, data.actions)
+        self.size = codec.states * codec.action_size
+        self.counts = np.bincount(self.pairs, minlength=self.size)
+        self.mu, self.unlogged = self.table(self.counts / len(data)), (self.counts == 0).astype(float)
+        self.rank = int(np.count_nonzero(self.counts))
+        self._root = (self.counts > 0) * np.sqrt(len(data) / np.maximum(self.counts, 1))
+        chances = self.discounts / self.counts[self.pairs]
+        self.moves = sparse.csr_array((chances, (self.pairs, self.there)), (self.size, codec.states))  # γ·P
 
-    @property
+    def logged(self, theta: np.ndarray) -> np.ndarray:
+        return theta[self.pairs]
+
+    def table(self, theta: np.ndarray) -> np.ndarray:
+        return theta.reshape(self.shape)
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return self._averager @ values
+
+    def total(self, masses: np.ndarray, policy: np.ndarray) -> np.ndarray:
+        return (masses[:, None] * policy).ravel()
+
+    def coloured(self, white: np.ndarray) -> np.ndarray:
+        return (white.T * self._root).T
+
+    def whitened(self, means: np.ndarray) -> np.ndarray:
+        return self.coloured(means)
+
+    def backup(self, values: np.ndarray) -> np.ndarray:
+        return self.rewards + self.moves @ values
+
+    def equations(self, policy: np.ndarray) -> "TabularEquations":
+        return TabularEquations(self.moves, policy)
+
+    @cached_property
+    def leverages(self) -> np.ndarray:
+        return 1 / self.counts[self.pairs]
+
+    def bonuses(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return (self._bonuses[observations - self.states[0]] * actions).sum(1)
+
+    def penalties(self, beta: float, floor: float) -> np.ndarray:
+        return beta * self._bonuses - floor * self.off_data()
+
+    def off_data(self) -> np.ndarray:
+        return self.table(self.unlogged)
+
+    def frequencies(self, weights: np.ndarray) -> np.ndarray:
+        """Of the weighted actions in each state; in a state without any, those over all states."""
+        masses = self.table(self.mean(weights))
+        masses = np.where(masses.any(1, keepdims=True), masses, self.mu)
+        masses = np.where(masses.any(1, keepdims=True), masses, self.mu.sum(0))
+        return masses / masses.sum(1, keepdims=True)
+
+    @cached_property
     def behaviour(self) -> np.ndarray:
-        """The logged action frequencies; in a state without any, those over all states."""
-        weights = np.where(self.seen.any(1, keepdims=True), self.mu, self.mu.sum(0))
-        return weights / weights.sum(1, keepdims=True)
+        return self.frequencies(np.ones(len(self.data)))
+
+    def clone(self, weights: np.ndarray) -> np.ndarray:
+        return logits(self.frequencies(weights))
+
+    def filled(self, policy: np.ndarray) -> np.ndarray:
+        """An action never logged in a state counts as the actions that were, which is neither good nor bad news."""
+        missing = policy * self.off_data()
+        return policy - missing + missing.sum(1, keepdims=True) * self.behaviour
+
+    def filled_critic(self, theta: np.ndarray) -> np.ndarray:
+        return np.where(self.unlogged, self.at(theta, self.behaviour).repeat(self.shape[1]), theta)
+
+    def policy(self, thetas: np.ndarray, beta: float = 0.0, floor: float = 0.0, **facts: Any) -> Policy:
+        scores = thetas.reshape(-1, *self.shape) - beta * self._bonuses
+        scores = np.where(self.mu > 0, scores, -np.inf)
+        scores = np.where(self.mu.any(1, keepdims=True), scores, self.table(logits(self.behaviour)))
+        return self.scored(scores, **facts)
+
+    def scored(self, scores: np.ndarray, **facts: Any) -> Policy:
+        """The Policy whose members have the given (E, S, A) logits."""
+        return Policy(self.codec, self._net((scores - scores.max(-1, keepdims=True)).clip(NEVER)), **facts)
+
+    def critic(self, thetas: np.ndarray, **facts: Any) -> FittedCritic:
+        return FittedCritic(self.codec, self._net(thetas.reshape(-1, *self.shape)), 0.0, 1.0, **facts)
+
+    def _net(self, tables: np.ndarray) -> Table:
+        return Table(Shape("tabular", self.shape[0], *self.shape, members=len(tables))).fill(tables)
 
     @property
-    def behaviour_logits(self) -> np.ndarray:
-        """The log of `behaviour`, but finite."""
-        behaviour = self.behaviour
-        return np.log(behaviour, out=np.full(self.shape, NEVER), where=behaviour > 0)
+    def _bonuses(self) -> np.ndarray:
+        return self.table((self.counts + 1.0) ** -0.5)
 
-    def evaluate(self, policy: np.ndarray) -> Evaluation:
-        """Q^π, which is FQE's fixed point.
-
-        An action never logged in a state counts as the actions that were, and a state never acted in gets the data's
-        typical value. So a gap in the data favours neither good nor bad news; `uncovered` says how much it matters.
-        """
-        filled = policy * self.seen + (policy * ~self.seen).sum(1, keepdims=True) * self.behaviour
-        equations = _Bellman(self, filled)
-        visits = equations.visits(self.start)
-        if visits.sum() > 1e-3 / LEAK:
-            raise ValueError("in the logged transitions this policy never terminates: use a gamma below 1")
-        q = equations.q(np.where(self.seen, self.rewards, self.typical_value))
-        q = np.where(self.seen, q, (self.behaviour * q).sum(1, keepdims=True))
-        uncovered = visits @ (policy * ~self.seen).sum(1) / visits.sum()
-        return Evaluation(q, float(self.start @ (policy * q).sum(1)), float(uncovered))
-
-    def pessimistic_critic(self, policy: np.ndarray, beta: float, relative: bool, floor: float) -> np.ndarray:
-        """PSPI's quadratic programme: the f that minimises β·cᵀf + ½·Ê(f; π), among tables at `floor` off the data.
-
-        cᵀf is the absolute or the relative pessimism term. With B = I − γ·P^π, Ê = |B·f − r|²_μ, so the optimum has
-        B·f − r = −β·B⁻ᵀc/μ: it is Q^π for rewards that are lowered by β times a density ratio.
-        """
-        equations = _Bellman(self, policy)
-        if relative:  # B⁻ᵀ(μ(s)·π − μ) is an occupancy less μ, as substituting shows
-            occupancy = equations.visits(self.mu.sum(1) - self.moves.T @ self.mu.ravel())[:, None] * policy - self.mu
-        else:
-            occupancy = equations.visits(self.start / self.horizon)[:, None] * policy
-        ratio = occupancy / np.where(self.seen, self.mu, 1)
-        return equations.q(np.where(self.seen, self.rewards - beta * ratio, floor))
+    @cached_property
+    def _averager(self) -> sparse.csr_array:
+        rows = len(self.data)
+        return sparse.csr_array((np.full(rows, 1 / rows), (self.pairs, np.arange(rows))), (self.size, rows))
 
 
-class _Bellman:
-    """One policy's equations, factorised once over states. A pair that was never logged leads nowhere."""
+def logits(policy: np.ndarray) -> np.ndarray:
+    """The flat logarithm of a table of chances, but finite."""
+    return np.log(policy, out=np.full(policy.shape, NEVER), where=policy > 0).ravel()
 
-    def __init__(self, mdp: EmpiricalMDP, policy: np.ndarray) -> None:
-        states, actions = mdp.shape
+
+class TabularEquations:
+    """Solved over states, of which there are A times fewer than pairs."""
+
+    def __init__(self, moves: sparse.csr_array, policy: np.ndarray) -> None:
+        states, actions = policy.shape
+        self.moves, self.policy = moves, policy
         choice = sparse.csr_array((policy.ravel(), np.arange(policy.size), np.arange(states + 1) * actions))
-        self.mdp, self.policy = mdp, policy
-        self.factors = splu((sparse.eye_array(states) - choice @ mdp.moves).tocsc())
+        self.system = sparse.eye_array(states) - choice @ moves
 
     def q(self, rewards: np.ndarray) -> np.ndarray:
-        values = self.factors.solve((self.policy * rewards).sum(1))
-        return rewards + (self.mdp.moves @ values).reshape(self.mdp.shape)
+        return rewards + self.moves @ self._solve((self.policy * rewards.reshape(self.policy.shape)).sum(1), "N")
 
-    def visits(self, start: np.ndarray) -> np.ndarray:
-        return self.factors.solve(start, "T")
+    def occupancy(self, start: np.ndarray) -> np.ndarray:
+        return start + (self._solve(self.moves.T @ start, "T")[:, None] * self.policy).ravel()
+
+    def _solve(self, right: np.ndarray, form: str) -> np.ndarray:
+        if len(right) > FACTORISED_UP_TO:  # where iterating fails, the MDP is a long chain, whose factors are sparse
+            system = self.system.T if form == "T" else self.system
+            solution, failed = linalg.lgmres(system, right, rtol=1e-11, maxiter=200)
+            if not failed:
+                return solution
+        return self._factors.solve(right, form)
+
+    @cached_property
+    def _factors(self) -> linalg.SuperLU:
+        return linalg.splu(self.system.tocsc())

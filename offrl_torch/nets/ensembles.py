@@ -1,6 +1,7 @@
 """The function classes. Every network is an ensemble, and a layer of all its members is one batched matmul."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
@@ -18,7 +19,7 @@ Module = TypeVar("Module", bound=nn.Module)
 class Shape:
     """All that is needed to build a network again."""
 
-    kind: Literal["tabular", "mlp"]
+    kind: Literal["tabular", "linear", "mlp"]
     states: int  # the number of discrete observations; 0 for a Box
     inputs: int  # the width of an observation (one-hot when discrete), plus that of an action if one goes in
     outputs: int
@@ -27,7 +28,7 @@ class Shape:
     members: int = 1
 
     def build(self, bf16: bool = False) -> "Ensemble":
-        return Table(self) if self.kind == "tabular" else MLP(self, bf16)
+        return MLP(self, bf16) if self.kind == "mlp" else Table(self) if self.kind == "tabular" else Coefficients(self)
 
 
 class Ensemble(nn.Module):
@@ -44,9 +45,9 @@ class Ensemble(nn.Module):
     def scale_outputs(self, factor: float | Tensor) -> Self:
         raise NotImplementedError
 
-    def fill(self, values: np.ndarray | Tensor) -> None:
-        """Makes a table answer the given (E, S, outputs) values."""
-        raise NotImplementedError
+    def member(self, index: int) -> "Ensemble":
+        """A frozen view of one member."""
+        return Ensemble.of(self.shape, {name: weight[index][None] for name, weight in self.state_dict().items()})
 
     @staticmethod
     def of(shape: Shape, weights: dict[str, Tensor]) -> "Ensemble":
@@ -76,8 +77,28 @@ class Table(Ensemble):
         return self
 
     @torch.no_grad()
-    def fill(self, values: np.ndarray | Tensor) -> None:
+    def fill(self, values: np.ndarray | Tensor) -> Self:
+        """Makes it answer the given (E, S, outputs) values."""
         self.entries.copy_(torch.as_tensor(values / self.GAIN).float())
+        return self
+
+
+class Coefficients(Ensemble):
+    """The θ of linear functions, in float64. It has no forward: `Features` evaluates them."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.entries = nn.Parameter(torch.zeros(shape.members, shape.inputs, dtype=torch.float64))
+
+    @classmethod
+    def holding(cls, thetas: np.ndarray) -> Ensemble:
+        """From (E, d) coefficients."""
+        return cls.of(Shape("linear", 0, thetas.shape[1], 1), {"entries": torch.tensor(thetas)})
+
+    @torch.no_grad()
+    def scale_outputs(self, factor: float | Tensor) -> Self:
+        self.entries.mul_(factor)
+        return self
 
 
 class MLP(Ensemble):
@@ -96,27 +117,37 @@ class MLP(Ensemble):
                 self.register_parameter(f"{name}{layer}", nn.Parameter(values))
 
     def forward(self, observations: Tensor, actions: Tensor | None = None, members: int | None = None) -> Tensor:
+        """Observations may also be (E, B, O), a batch for each member."""
+        return self.head(self.features(observations, actions, members))
+
+    def features(self, observations: Tensor, actions: Tensor | None = None, members: int | None = None) -> Tensor:
+        """The last hidden layer."""
         x = observations
         if self.shape.states:
-            x = (x == torch.arange(self.shape.states, device=x.device)).float()
+            x = torch.cat([(x[..., :1] == torch.arange(self.shape.states, device=x.device)).float(), x[..., 1:]], -1)
         if actions is not None:
-            x = torch.cat([x.expand(*actions.shape[:-1], -1), actions], -1).flatten(1, 2)
+            x = x.unsqueeze(-3).expand(*actions.shape[:-1], -1)
+            x = torch.cat([x, actions], -1).flatten(1, 2)
         x = x.expand(members or self.shape.members, -1, -1)
-        for layer in range(self.depth + 1):
-            weight, bias = self._layer(layer)
-            if members:
-                weight, bias = weight[:members], bias[:members]
-            product = _bf16_product if self.bf16 and 0 < layer < self.depth else torch.bmm
-            x = product(x, weight).add_(bias)
-            if layer < self.depth:
-                x = (functional.layer_norm(x, x.shape[-1:]) if self.shape.layer_norm else x).relu_()
+        for layer in range(self.depth):
+            x = self._affine(x, layer, _bf16_product if self.bf16 and layer else torch.bmm)
+            x = (functional.layer_norm(x, x.shape[-1:]) if self.shape.layer_norm else x).relu_()
         return x
+
+    def head(self, features: Tensor) -> Tensor:
+        return self._affine(features, self.depth, torch.bmm)
 
     @torch.no_grad()
     def scale_outputs(self, factor: float | Tensor) -> Self:
         for parameter in self._layer(self.depth):
             parameter.mul_(factor)
         return self
+
+    def _affine(self, x: Tensor, layer: int, product: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        weight, bias = self._layer(layer)
+        if len(x) < len(weight):
+            weight, bias = weight[: len(x)], bias[: len(x)]
+        return product(x, weight).add_(bias)
 
     def _layer(self, index: int) -> tuple[Tensor, Tensor]:
         return getattr(self, f"weight{index}"), getattr(self, f"bias{index}")

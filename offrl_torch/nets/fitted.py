@@ -8,10 +8,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from offrl_torch import storage
-from offrl_torch.data import columns
 from offrl_torch.data.codec import Codec
+from offrl_torch.data.timing import with_clock
 from offrl_torch.data.units import Units
 from offrl_torch.nets.ensembles import Ensemble, Shape
 from offrl_torch.nets.roles import Critic
@@ -34,37 +35,55 @@ class Fitted:
         storage.save(Path(path).expanduser(), self.stored())
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        """From a file that `save` wrote, or from a checkpoint."""
-        stored = storage.load(path)
-        if cls.kind not in stored.description:
-            raise ValueError(f"{path} holds no {cls.kind}")
+    def restore(cls, stored: storage.Stored, **more: Any) -> Self:
+        """From what `stored` gave, which may be part of a checkpoint. `more` are arguments that are not JSON."""
         facts = dict(stored.description[cls.kind])
         net = Ensemble.of(Shape(**facts.pop("shape")), stored.under(f"{cls.kind}/"))
-        return cls(Codec.from_description(facts.pop("codec")), net, **facts)
+        return cls(Codec.from_description(facts.pop("codec")), net, **facts, **more)
+
+    def _encode(self, observations: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.codec.encode_observations(observations))
 
 
 class FittedCritic(Fitted):
-    """Q^π and J(π) of one policy. For a mixture, the network has a member for each of the mixture's."""
+    """Q^π and J(π) of one policy. For a mixture, the network has a member for each of the mixture's.
+
+    If `weighted`, one more member follows: the weight function d_π/μ.
+    """
 
     kind = "critic"
 
     def __init__(
-        self, codec: Codec, net: Ensemble, centre: float, scale: float, value: float, diagnostics: dict[str, float]
+        self,
+        codec: Codec,
+        net: Ensemble,
+        centre: float,
+        scale: float,
+        value: float,
+        diagnostics: dict[str, float],
+        weighted: bool = False,
     ) -> None:
-        super().__init__(codec, net, centre=centre, scale=scale, value=value, diagnostics=diagnostics)
-        self.units, self.value, self.diagnostics = Units(centre, scale), value, diagnostics
+        super().__init__(
+            codec, net, centre=centre, scale=scale, value=value, diagnostics=diagnostics, weighted=weighted
+        )
+        self.units, self.value, self.diagnostics, self.weighted = Units(centre, scale), value, diagnostics, weighted
 
     def q(self, observations: ArrayLike, actions: ArrayLike) -> np.ndarray:
         """The value of taking each action and then following the policy, in reward units."""
+        return self.units.decode(self._each(observations, actions)[: -1 if self.weighted else None].mean(0))
+
+    def weights(self, observations: ArrayLike, actions: ArrayLike) -> np.ndarray:
+        """The policy's occupancy of each pair, over the logs'."""
+        if not self.weighted:
+            raise ValueError("this critic has no weight function: fit one with MWL or DICE")
+        return self._each(observations, actions)[-1]
+
+    def _each(self, observations: ArrayLike, actions: ArrayLike) -> np.ndarray:
+        rows, vectors, single = self.codec.pairs(observations, actions)
+        values = self._members(with_clock(rows, 0) if self.codec.horizon else rows, vectors)
+        return values[:, 0] if single else values
+
+    def _members(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
         codec = self.codec
-        rows, single = codec.batch(observations)
-        given = columns.numbers("actions", np.asarray(actions)[None] if single else actions)
-        if len(given) != len(rows):
-            raise ValueError(f"there are {len(given)} actions for {len(rows)} observations")
-        encoded = torch.from_numpy(codec.encode_actions(columns.conform("actions", given, codec.action_space)))
-        if codec.discrete:
-            encoded = (encoded == torch.arange(codec.action_size)).float()
-        values = Critic(self.net, codec.discrete)(torch.from_numpy(codec.encode_observations(rows)), encoded)
-        decoded = self.units.decode(values.mean(0).double().numpy())
-        return decoded[0] if single else decoded
+        encoded = torch.from_numpy(actions if codec.discrete else codec.encode_actions(actions)).float()
+        return Critic(self.net, codec.discrete)(self._encode(observations), encoded).double().numpy()

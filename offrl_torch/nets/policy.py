@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from offrl_torch.data.codec import Codec
-from offrl_torch.nets.distributions import distribution
+from offrl_torch.data.timing import with_clock
+from offrl_torch.nets.distributions import Categorical, distribution
 from offrl_torch.nets.ensembles import Ensemble
 from offrl_torch.nets.fitted import Fitted
 
@@ -22,13 +23,24 @@ class Policy(Fitted):
     With discrete actions, π_k is the softmax of the sum of the first k members: mirror descent, evaluated lazily.
     With continuous ones, π_k is member k. `output` says what acts: the mode of π_K, samples of π_K, or samples of
     one iterate, drawn uniformly for each episode.
+
+    A policy with a `horizon` depends on the step. Its network sees the step, or else member t is the rule of step t.
     """
 
     kind = "policy"
 
-    def __init__(self, codec: Codec, net: Ensemble, output: Output = "greedy", seed: int = 0) -> None:
-        super().__init__(codec, net, output=output, seed=seed)
-        self.output = output
+    def __init__(
+        self,
+        codec: Codec,
+        net: Ensemble,
+        output: Output = "greedy",
+        seed: int = 0,
+        horizon: int | None = None,
+        anchor: float = 0.0,
+    ) -> None:
+        """`anchor` draws a sum of members back to the first, as `anchored` says."""
+        super().__init__(codec, net, output=output, seed=seed, horizon=horizon, anchor=anchor)
+        self.output, self.horizon, self.anchor = output, horizon, anchor
         self.reset(seed)
 
     @property
@@ -47,7 +59,7 @@ class Policy(Fitted):
         """Starts an episode. A seed also restarts the policy's own random numbers."""
         if seed is not None:
             self._rng = np.random.default_rng(seed)
-        self._member = int(self._rng.integers(self.members))
+        self._member, self._step = int(self._rng.integers(self.members)), 0
 
     def probs(self, observations: ArrayLike) -> np.ndarray:
         """The chance of each of `actions` in this episode, for one observation or a batch."""
@@ -57,8 +69,9 @@ class Policy(Fitted):
         return probs[0] if single else probs
 
     def act(self, observations: ArrayLike) -> Any:
-        """An action for one observation, or one for each of a batch."""
+        """An action for one observation, or one for each of a batch. Each call counts as a step of the episode."""
         answers, single = self._answer(observations)
+        self._step += 1
         if self.codec.discrete:
             edges = answers.cumsum(1)
             actions = self.codec.labels[(edges <= self._rng.random((len(edges), 1)) * edges[:, -1:]).sum(1)]
@@ -67,24 +80,45 @@ class Policy(Fitted):
             actions = self.codec.decode_actions(mean + std * self._rng.normal(size=mean.shape))
         return actions[0] if single else actions
 
-    def answers(self, observations: np.ndarray) -> Tensor:
+    def answers(self, observations: np.ndarray, steps: int | np.ndarray = 0) -> Tensor:
         """For each of `members`, at N raw observations: probabilities (M, N, A), or scaled mean and std (M, N, 2A)."""
-        encoded = torch.from_numpy(self.codec.encode_observations(observations))
-        return torch.cat([self.encoded_answers(rows) for rows in encoded.split(self._rows_at_once)], 1)
+        steps = np.broadcast_to(np.minimum(steps, self.horizon - 1) if self.horizon else 0, len(observations))
+        size = max(ROWS_AT_ONCE // self.net.shape.members, 64)
+        chunks = [slice(at, at + size) for at in range(0, max(len(observations), 1), size)]
+        return torch.cat([self._read(self._outputs(observations[rows], steps[rows])) for rows in chunks], 1)
 
     def encoded_answers(self, observations: Tensor) -> Tensor:
-        outputs = self.net(observations)
+        return self._read(self.net(observations))
+
+    def _outputs(self, observations: np.ndarray, steps: np.ndarray) -> Tensor:
+        if self.codec.horizon:
+            return self.net(self._encode(with_clock(observations, steps)))
+        outputs = self.net(self._encode(observations))
+        return outputs[torch.tensor(steps), torch.arange(len(steps))][None] if self.horizon else outputs
+
+    def _read(self, outputs: Tensor) -> Tensor:
         if self.codec.discrete:
-            outputs = outputs.cumsum(0)
-        pi = distribution(outputs[-self.members :], self.codec.discrete, self.codec.action_size)
-        if self.codec.discrete:
-            return pi.mode() if self.output == "greedy" else pi.mean
+            return self._chances(outputs)
+        pi = distribution(outputs[-self.members :], False, self.codec.action_size)
         return torch.cat([pi.mean, pi[-1] * (self.output != "greedy")], -1)
 
-    @property
-    def _rows_at_once(self) -> int:
-        return max(ROWS_AT_ONCE // self.net.shape.members, 64)
+    def _chances(self, outputs: Tensor) -> Tensor:
+        if self.anchor:
+            rounds = torch.arange(len(outputs))[:, None, None]
+            logits = anchored(outputs[0], (outputs * (rounds > 0)).cumsum(0), rounds, self.anchor)
+        else:
+            logits = outputs.cumsum(0)
+        pi = Categorical(logits[-self.members :])
+        return pi.mode() if self.output == "greedy" else pi.mean
 
     def _answer(self, observations: ArrayLike) -> tuple[np.ndarray, bool]:
         rows, single = self.codec.batch(observations)
-        return self.answers(rows)[self._member].numpy().astype(float), single
+        return self.answers(rows, self._step)[self._member].numpy().astype(float), single
+
+
+def anchored(first: Tensor, total: Tensor, rounds: int | Tensor, anchor: float) -> Tensor:
+    """The logits of the π that maximises `total`·π − (1 + rounds·anchor)·KL(π ‖ softmax(first)).
+
+    That is mirror descent in its summed form, with the cost anchor·KL(π ‖ π_1) added to every round.
+    """
+    return first + total / (1 + rounds * anchor)

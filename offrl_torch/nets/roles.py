@@ -23,6 +23,10 @@ class Critic(nn.Module):
             return (self.net(observations, None, members)[:, None] * actions).sum(-1)
         return self.net(observations, actions, members).view(-1, *actions.shape[1:3])
 
+    def choices(self, observations: Tensor) -> Tensor:
+        """The value of each discrete action, shape (E, B, A)."""
+        return self.net(observations)
+
 
 class Actor(nn.Module):
     """π(· | s)."""

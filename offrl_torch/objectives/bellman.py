@@ -23,3 +23,9 @@ def minimax_bellman_loss(values: Tensor, targets: Tensor, backups: Tensor, expec
     """
     correction = -2 * expected_errors.detach() * (backups - backups.detach())
     return regression_loss(values, targets) + correction.mean(-1).sum()
+
+
+def double_residual_loss(values: Tensor, targets: Tensor, backups: Tensor, residual_share: float) -> Tensor:
+    """ATAC's Bellman term: a blend of the TD error to fixed targets and the residual, whose backups move too."""
+    residual = (values - backups).square().mean(-1).sum()
+    return (1 - residual_share) * regression_loss(values, targets) + residual_share * residual

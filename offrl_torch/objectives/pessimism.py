@@ -16,3 +16,8 @@ def relative_pessimism(policy_values: Tensor, logged_values: Tensor) -> Tensor:
 def mirror_step_loss(policy_values: Tensor, kl: Tensor, eta: float | Tensor) -> Tensor:
     """E[KL(π ‖ π_k) − η·f(s, π)], which over all policies is least at π ∝ π_k·exp(η·f)."""
     return (kl - eta * policy_values).mean()
+
+
+def elliptical_bonus(features: Tensor, root: Tensor) -> Tensor:
+    """PEVI's sqrt(φᵀ·Λ⁻¹·φ), for (..., B, d) features and a (..., d, d) root with Λ⁻¹ = root·rootᵀ."""
+    return ((features @ root).square().sum(-1) + 1e-12).sqrt()

@@ -1,5 +1,6 @@
 """Behaviour cloning: the most likely logged action, or for continuous actions their mean."""
 
+import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from offrl_torch.data.packed import Batch
@@ -7,7 +8,7 @@ from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
 from offrl_torch.engine.settings import Settings
 from offrl_torch.engine.trainer import Learner
-from offrl_torch.linear.tabular import EmpiricalMDP
+from offrl_torch.nets.ensembles import Table
 from offrl_torch.objectives.baselines import action_distance
 
 
@@ -21,19 +22,19 @@ class BC(Learner):
     schema = BCSettings
     settings: BCSettings
     compile_from = 20_000
-
-    def updates_for(self, budget: int) -> int:
-        return 1 if self.tabular else budget
+    closed_forms = ("tabular",)
 
     def build(self) -> None:
-        self.exact = self.tabular
         self.actor = self.make_actor()
         self.optimiser = Adam(self.actor, lr=self.settings.lr)
 
+    def solve(self, batch: Batch) -> Metrics:
+        basis = self.make_basis()
+        assert isinstance(self.actor.net, Table)
+        self.actor.net.fill(basis.table(basis.clone(np.ones(len(self.data)))))
+        return {}
+
     def update(self, batch: Batch) -> Metrics:
-        if self.exact:
-            self.actor.net.fill(EmpiricalMDP(self.data, self.codec, self.settings.gamma).behaviour_logits)
-            return {}
         pi = self.actor(batch.observations)
         losses = -pi.log_prob(batch.actions) if self.discrete else action_distance(pi.mean, batch.actions)
         return {"loss/actor": self.optimiser.minimise(losses.mean())}

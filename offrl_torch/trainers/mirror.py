@@ -1,5 +1,6 @@
 """Mirror-descent policies: π_{k+1} ∝ π_k·exp(η·f_k), for any method that supplies the critics f_k."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -7,7 +8,8 @@ from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
 from offrl_torch.nets.distributions import Categorical, Distribution, Gaussian
-from offrl_torch.nets.ensembles import Ensemble, frozen_copy, track
+from offrl_torch.nets.ensembles import Ensemble, Table, frozen_copy, track
+from offrl_torch.nets.policy import anchored
 from offrl_torch.nets.roles import Actor, Critic
 from offrl_torch.objectives.pessimism import mirror_step_loss
 
@@ -35,10 +37,14 @@ class History(nn.Module):
 
 
 class Mirror(nn.Module):
-    """The iterates so far. `actor` is trained by cloning, and `begin` makes it π_1."""
+    """The iterates so far. `actor` is trained by cloning, and `begin` makes it π_1.
 
-    def __init__(self, actor: Actor, cloning: Adam) -> None:
+    Every step also pays `anchor`·KL(π ‖ π_1), which is behaviour regularisation.
+    """
+
+    def __init__(self, actor: Actor, cloning: Adam, anchor: float) -> None:
         super().__init__()
+        self.anchor = anchor
         actor.net.scale_outputs(0.0)  # uniform, or a wide Gaussian
         self.actor, self.history = actor, History(actor.net)
         self.cloning = cloning
@@ -63,6 +69,10 @@ class Mirror(nn.Module):
         """π_k at logged states."""
         raise NotImplementedError
 
+    def chances(self) -> np.ndarray:
+        """π_k at every state of a Basis."""
+        raise NotImplementedError
+
     def gap(self, critic: Critic, batch: Batch) -> Tensor:
         """How much the choice of action matters to the critic, as a root mean square."""
         raise NotImplementedError
@@ -81,9 +91,10 @@ class SoftmaxMirror(Mirror):
     The sum is cached at `states`, so that a round costs one pass of the new critic, however many came before it.
     """
 
-    def __init__(self, actor: Actor, cloning: Adam, states: Tensor) -> None:
-        super().__init__(actor, cloning)
-        self.states, self.logits = states, states.new_zeros(len(states), actor.action_size)
+    def __init__(self, actor: Actor, cloning: Adam, anchor: float, states: Tensor) -> None:
+        super().__init__(actor, cloning, anchor)
+        self.states = states
+        self.first, self.total, self.logits = states.new_zeros(3, len(states), actor.action_size)
 
     def at(self, rows: Tensor, observations: Tensor) -> Categorical:
         return Categorical(self.logits.index_select(0, rows))
@@ -96,14 +107,16 @@ class SoftmaxMirror(Mirror):
         self._add(len(self.history) - 1)
 
     def restored(self) -> None:
-        self.logits.zero_()
+        self.total.zero_()
         for member in range(len(self.history)):
             self._add(member)
 
     def _add(self, member: int) -> None:
         net = self.history.members(slice(member, member + 1))
-        for states, logits in zip(self.states.split(ROWS_AT_ONCE), self.logits.split(ROWS_AT_ONCE), strict=True):
-            logits += net(states)[0]
+        sums = self.total if member else self.first.zero_()
+        for states, rows in zip(self.states.split(ROWS_AT_ONCE), sums.split(ROWS_AT_ONCE), strict=True):
+            rows += net(states)[0]
+        self.logits.copy_(anchored(self.first, self.total, member, self.anchor))
 
 
 class TableMirror(SoftmaxMirror):
@@ -113,13 +126,16 @@ class TableMirror(SoftmaxMirror):
     It can even sink below the value of an unlogged action, so those always take the lower limit.
     """
 
-    def __init__(self, actor: Actor, cloning: Adam, mu: Tensor) -> None:
+    def __init__(self, actor: Actor, cloning: Adam, anchor: float, mu: Tensor) -> None:
         """`mu` holds the logged frequency of each state and action."""
-        super().__init__(actor, cloning, torch.arange(len(mu), device=mu.device)[:, None].float())
+        super().__init__(actor, cloning, anchor, torch.arange(len(mu), device=mu.device)[:, None].float())
         self.mu = mu
 
     def at(self, rows: Tensor, observations: Tensor) -> Categorical:
         return super().at(observations[:, 0].long(), observations)
+
+    def chances(self) -> np.ndarray:
+        return self.logits.cpu().double().softmax(-1).numpy()
 
     def gap(self, critic: Critic, batch: Batch) -> Tensor:
         """The median over the states that offer a choice: one catastrophe in the logs must not stall the others."""
@@ -131,6 +147,7 @@ class TableMirror(SoftmaxMirror):
 
     def step(self, critic: Ensemble, eta: Tensor) -> None:
         values, bounded = critic(self.states)[0], frozen_copy(critic)
+        assert isinstance(bounded, Table)
         unlogged = (self.mu == 0) & (self.mu.sum(1, keepdim=True) > 0)
         probs = self.logits.masked_fill(unlogged, -torch.inf).softmax(-1)
         advantages = (values - (probs * values).sum(-1, keepdim=True)).masked_fill(unlogged, -torch.inf)
@@ -141,8 +158,9 @@ class TableMirror(SoftmaxMirror):
 class ActorMirror(Mirror):
     """For continuous actions a Gaussian actor takes the step, by descending the objective that the step minimises."""
 
-    def __init__(self, actor: Actor, cloning: Adam, optimiser: Adam) -> None:
-        super().__init__(actor, cloning)
+    def __init__(self, actor: Actor, cloning: Adam, anchor: float, optimiser: Adam) -> None:
+        super().__init__(actor, cloning, anchor)
+        self.first = frozen_copy(actor) if anchor else None
         self.current = frozen_copy(actor)
         self.optimiser = optimiser
 
@@ -155,7 +173,10 @@ class ActorMirror(Mirror):
 
     def improve(self, critic: Critic, eta: Tensor, batch: Batch) -> Metrics:
         pi = self.actor(batch.observations)
-        loss = mirror_step_loss(critic(batch.observations, pi.draw()), pi.kl(self.current(batch.observations)), eta)
+        kl = pi.kl(self.current(batch.observations))
+        if self.first:
+            kl = kl + self.anchor * pi.kl(self.first(batch.observations))
+        loss = mirror_step_loss(critic(batch.observations, pi.draw(), members=1), kl, eta)
         return {"loss/actor": self.optimiser.minimise(loss)}
 
     def step(self, critic: Ensemble, eta: Tensor) -> None:
@@ -164,6 +185,8 @@ class ActorMirror(Mirror):
     def begin(self) -> None:
         super().begin()
         track(self.current, self.actor, 1.0)
+        if self.first and len(self.history) == 1:
+            track(self.first, self.actor, 1.0)
 
     def iterates(self, every: bool) -> Ensemble:
         return super().iterates(every) if every or not len(self.history) else self.current.net

@@ -1,20 +1,26 @@
 """Soft policy iteration: rounds of fitting a critic to the current policy and taking a mirror step against it."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.packed import Batch
 from offrl_torch.data.units import Units
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
 from offrl_torch.engine.settings import Settings
 from offrl_torch.engine.trainer import Learner, Update
-from offrl_torch.linear.tabular import EmpiricalMDP
+from offrl_torch.linear.pessimism import Penalty, pessimistic_critic
+from offrl_torch.nets.ensembles import Coefficients, Table
+from offrl_torch.nets.fitted import FittedCritic
 from offrl_torch.nets.policy import Output, Policy
+from offrl_torch.nets.roles import Critic
+from offrl_torch.trainers.linear_mirror import LinearMirror, thetas
 from offrl_torch.trainers.mirror import ActorMirror, Mirror, SoftmaxMirror, TableMirror
 
 CLONING_SHARE = 0.1  # of the run
@@ -25,13 +31,15 @@ ROUNDS, TABLE_ROUNDS = 30, 200
 
 class SoftIterationSettings(Settings):
     rounds: PositiveInt | None = None
-    """The number of mirror steps. By default 30, or 200 for tables, whose rounds are one update each."""
+    """The number of mirror steps. By default 30, or 200 for tables. A closed form's round is one update."""
     eta: PositiveFloat = 0.15
     """The mirror step, in units of the critics' typical gap between actions."""
     start: Literal["logged", "uniform"] = "logged"
     """The first iterate: a clone of the logged behaviour, or uniform as in the survey."""
     output: Output = "greedy"
     """The last iterate's most likely action (greedy), samples of it (last), or the survey's mixture of iterates."""
+    regularisation: NonNegativeFloat = 0.0
+    """The weight of KL(π ‖ the logged policy) in each step, in units of the critics' typical gap between actions."""
     lr: PositiveFloat = 5e-4
     """The critic's first learning rate. Every rate falls to 0, so that the last iterate is not a noisy one."""
     actor_lr: PositiveFloat | None = None
@@ -39,43 +47,64 @@ class SoftIterationSettings(Settings):
 
 
 class SoftIteration(Learner):
-    """A subclass fits `critic` to the policy in `mirror`: by `update` for networks, and by `solve` for tables."""
+    """A subclass fits `critic` to the policy in `mirror`: by `update` for networks, and else by `programme`."""
 
     settings: SoftIterationSettings
+    closed_forms = ("tabular", "linear")
+    members = 1  # of the critic; the policy steps against the first
     mirror: Mirror
     eta: Tensor
     gaps: Tensor  # summed over the rounds so far
     plan: Tensor
 
+    def __init__(self, data: Dataset, **settings: Any) -> None:
+        super().__init__(data, **settings)
+        if self.settings.regularisation and self.settings.start != "logged":
+            raise ValueError("regularisation draws the policy to its first iterate, so it needs start=logged")
+        if self.features and not self.discrete and self.settings.output != "greedy":
+            raise ValueError("a linear policy over continuous actions is greedy: use output=greedy, or net=mlp")
+
+    def programme(self, policy: np.ndarray) -> tuple[np.ndarray, Penalty]:
+        """For a table or a linear class: what the critic minimises, and what holds it to the data."""
+        raise NotImplementedError
+
     def updates_for(self, budget: int) -> int:
-        return min(budget, self.settings.rounds or TABLE_ROUNDS) if self.tabular else budget
+        return min(budget, self.settings.rounds or (TABLE_ROUNDS if self.tabular else ROUNDS)) if self.exact else budget
 
     def choose_units(self) -> Units:
         return Units.of_returns(self.data, self.settings.gamma)
 
     def build(self) -> None:
-        settings, self.exact = self.settings, self.tabular
-        self.critic, actor = self.make_critic(layer_norm=True), self.make_actor(with_std=True, layer_norm=True)
-        self.critic.net.scale_outputs(0.0)
+        settings = self.settings
         clones = settings.start == "logged"
         self.register_buffer("plan", torch.tensor(self._plan(clones * int(CLONING_SHARE * self.steps), absorb=clones)))
         self.register_buffer("eta", torch.zeros((), device=self.device))
         self.register_buffer("gaps", torch.zeros((), device=self.device))
         self.cloning, self.length, self.fitting, _ = self.plan.tolist()
         self.critic_steps = math.ceil((self.steps - self.cloning) * self.fitting / self.length)
-        cloning = Adam(actor, lr=CLONING_LR, decay_steps=self.cloning)
         if self.exact:
-            self.mdp = EmpiricalMDP(self.data, self.codec, settings.gamma)
-            self.mirror = TableMirror(actor, cloning, torch.from_numpy(self.mdp.mu).float().to(self.device))
-            if settings.start == "logged":
-                actor.net.fill(self.mdp.behaviour_logits)
+            self.basis = self.make_basis()
+            first = self.basis.clone(np.ones(len(self.data))) if clones else np.zeros(self.basis.size)
+        anchor = settings.eta * settings.regularisation
+        if self.features:
+            self.critic = Critic(Coefficients.holding(np.zeros((1, self.basis.size))), self.discrete)
+            self.mirror = LinearMirror(self.basis, first, self.units, anchor)
+            return self.after(0)
+        self.critic = self.make_critic(members=self.members, layer_norm=True)
+        actor = self.make_actor(with_std=True, layer_norm=True)
+        self.critic.net.scale_outputs(0.0)
+        cloning = Adam(actor, lr=CLONING_LR, decay_steps=self.cloning)
+        if isinstance(actor.net, Table):
+            mu = torch.from_numpy(self.basis.table(self.basis.constant)).float().to(self.device)
+            self.mirror = TableMirror(actor, cloning, anchor, mu)
+            actor.net.fill(self.basis.table(first))
         elif self.discrete:
-            self.mirror = SoftmaxMirror(actor, cloning, self.packed.states)
+            self.mirror = SoftmaxMirror(actor, cloning, anchor, self.packed.states)
         else:
             updates = max(self.steps - self.cloning - self.critic_steps, 1)
             lr = settings.actor_lr or min(0.3 / updates, CLONING_LR)  # the way to go is the same for any budget
-            self.mirror = ActorMirror(actor, cloning, Adam(actor, lr=lr, decay_steps=updates))
-        self.after(0)
+            self.mirror = ActorMirror(actor, cloning, anchor, Adam(actor, lr=lr, decay_steps=updates))
+        return self.after(0)
 
     def _plan(self, earliest: int, absorb: bool) -> list[int]:
         """The step at which rounds begin, the updates in a round, the critic's share of them, and the budget.
@@ -105,7 +134,13 @@ class SoftIteration(Learner):
         return self.solve if self.exact else self.update
 
     def solve(self, batch: Batch) -> Metrics:
-        raise NotImplementedError
+        policy, floor = self.mirror.chances(), min(self.range[0], 0.0)  # an unlogged action might also end the episode
+        theta = pessimistic_critic(self.basis, policy, *self.programme(policy), floor)
+        if isinstance(self.critic.net, Table):
+            self.critic.net.fill(self.units.encode(self.basis.table(theta)))
+        else:
+            self.critic.net.get_parameter("entries").copy_(torch.from_numpy(theta))
+        return {}
 
     def improve(self, batch: Batch) -> Metrics:
         assert isinstance(self.mirror, ActorMirror)
@@ -123,12 +158,26 @@ class SoftIteration(Learner):
             gap = (self.gaps / len(self.mirror.history)).clamp(min=len(self.data) ** -0.5)  # less is sampling noise
             self.eta.copy_(self.settings.eta / gap)
         if position + 1 == self.length:
-            self.mirror.step(self.critic.net, self.eta)
+            self.mirror.step(self.critic.net.member(0), self.eta)
 
     def product(self) -> Policy:
-        output = self.settings.output
-        return Policy(self.codec, self.mirror.iterates(every=output == "mixture"), output, self.settings.seed)
+        output, seed, anchor = self.settings.output, self.settings.seed, self.mirror.anchor
+        net = self.mirror.iterates(every=output == "mixture")
+        if self.features:
+            return self.basis.policy(thetas(net), output=output, seed=seed, anchor=anchor)
+        return Policy(self.codec, net, output, seed, anchor=anchor)
+
+    def fitted_critic(self) -> FittedCritic:
+        if self.features:
+            return self.basis.critic(thetas(self.critic.net), value=math.nan, diagnostics={})
+        return super().fitted_critic()
 
     def curves(self, product: Policy) -> dict[str, float]:
         """Of the current iterate, which is the policy that the critic is fitted to."""
-        return self.probe(lambda rows, observations: self.mirror.at(rows, observations).draw(), self.critic)
+        if self.features:
+            return self.basis.curves(thetas(self.critic.net)[0], self.mirror.chances())
+        return self.probe(self.draw, self.critic)
+
+    def draw(self, rows: Tensor, observations: Tensor) -> Tensor:
+        """The actions at which a critic gives q(s, π_k)."""
+        return self.mirror.at(rows, observations).draw()

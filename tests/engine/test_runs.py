@@ -136,7 +136,7 @@ def test_a_changed_byte_is_noticed(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    safetensors.torch.save_file({}, tmp_path / "policy", {"offrl_format": "2"})
+    safetensors.torch.save_file({}, tmp_path / "policy", {"offrl_format": "99"})
     with pytest.raises(ValueError, match="upgrade"):
         offrl.load_policy(tmp_path / "policy")
 

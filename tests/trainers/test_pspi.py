@@ -76,7 +76,7 @@ def test_absolute_pessimism_is_below_the_empirical_value_by_the_coverage_penalty
     trainer.fit()
     uniform = np.full((6, 3), 1 / 3)
     visits = mdp.occupancy(uniform, GAMMA)[:5] / (1 - GAMMA)
-    penalty = trainer.beta * trainer.units.scale * (visits**2 / mu[:5]).sum() / trainer.horizon
+    penalty = trainer.beta * trainer.units.scale * (visits**2 / mu[:5]).sum() / trainer.span
     assert mdp.start[:5] @ critic_table(trainer).mean(1) == pytest.approx(mdp.value(uniform, GAMMA) - penalty, abs=1e-5)
 
 

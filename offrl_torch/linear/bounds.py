@@ -1,0 +1,95 @@
+"""One end of an interval for J(π): `sign` is −1 for the lower and +1 for the upper.
+
+With one class for both players and no bound on the critics, only the effective weights keep H finite, and each end
+has a closed form. With two classes, a `Game` finds it.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from offrl_torch.linear.basis import Basis
+from offrl_torch.linear.detection import Detection
+from offrl_torch.linear.games import Game
+from offrl_torch.linear.lstdq import Solution, Stage
+from offrl_torch.linear.noise import Bootstrap, influence
+
+
+class End:
+    def __init__(
+        self, solution: Solution, sign: int, level: float, seed: int, rival: tuple[Basis, Game] | None
+    ) -> None:
+        """`solution` has the unlogged pairs at this end of the range. `rival` is another weight class, and its game."""
+        self.solution, self.sign, self.miss = solution, sign, (1 - level) / 2
+        self.tests, self.game = rival or (solution.basis, None)
+        self.bootstrap = Bootstrap(solution.basis, seed)
+
+    def version_space(self, epsilon: float | None) -> float:
+        """Eq 39: the extreme J_f over the f whose projected Bellman error has a mean square of at most ε.
+
+        That loss is BRM's Ê, and the square of MQL's for weights of root mean square 1.
+        """
+        miss = self.miss if epsilon is not None else self.miss / 2
+        radius = np.quantile(self._noise_norms, 1 - miss) if epsilon is None else epsilon**0.5
+        starts = ndtri(1 - miss) * self.solution.start_values.std() / len(self.solution.start_values) ** 0.5
+        if self.game:
+            move = self.game.best(self.sign, lambda weights: float(radius * np.linalg.norm(weights)))
+            value, norm = move.value, self._norm(self.tests.mean(self.tests.logged(move.weights)))
+        else:
+            value, norm = self.solution.value, sum(map(self._norm, self.solution.occupancies))
+        return float(value + self.sign * (radius * norm + starts))
+
+    def minimax(self, limit: float) -> tuple[float, float]:
+        """max_w min_q H or min_w max_q H, over weights of root mean square up to `limit`, and its sampling margin."""
+        solution, basis = self.solution, self.solution.basis
+        value, spread = solution.value, influence(basis, solution.start_values, solution.stages())
+        if self.game:
+            move = self.game.best(self.sign, lambda weights: 0.0, limit=limit)
+            values = basis.at(move.q, solution.plan(0))
+            errors = basis.data.rewards + basis.discounts * values[basis.there] - basis.logged(move.q)
+            stage = Stage(self.tests.logged(move.weights), errors)
+            value, spread = move.value, influence(basis, values[basis.starts], [stage])
+        return value, float(ndtri(1 - self.miss)) * spread.standard_error
+
+    def bilevel(self, detection: Detection, penalty: float) -> tuple[float, float]:
+        """The end of Zhou's value interval, Eq 3, and the σ_n that makes it one of a confidence interval.
+
+        Weights are measured against their mean, which terminals bring below 1. λ is `penalty` times the typical norm
+        of the noise, and so falls like 1/sqrt(n). σ_n is a quantile of E_n[λ·D*(δ/λ)], which by Fenchel's inequality
+        is at least max_τ E_n[τ·δ − λ·D(τ)].
+        """
+        strength = penalty * float(np.sqrt(np.mean(self._noise_norms**2)))
+        excess = -self.sign * self.bootstrap.starts(self.solution.start_values)
+        value, cost = self.solution.value, 0.0
+        if not strength:
+            return value, float(np.quantile(excess, 1 - self.miss))
+
+        def conjugates(means: np.ndarray) -> np.ndarray:
+            return detection.conjugate(-self.sign * self.tests.logged(self.tests.riesz(means)) / strength).mean(0)
+
+        for weights, errors in self.solution.stages():
+            mean = max(float(np.abs(weights.mean())), 1e-12)
+            if self.game:
+                curvature = strength * detection.factor / (2 * mean)
+                move = self.game.best(self.sign, lambda shift, scale=curvature: scale * (shift @ shift), centre=mean)  # type: ignore[misc]
+                value, weights = move.value, self.tests.logged(move.weights)
+            cost += strength * mean * detection(weights / mean).mean()
+            excess += strength * mean * self._over_draws(errors, conjugates)
+        return float(value + self.sign * cost), float(np.quantile(excess, 1 - self.miss))
+
+    @cached_property
+    def _noise_norms(self) -> np.ndarray:
+        """Draws of the true critic's projected Bellman error, as a root mean square, at its worst step."""
+
+        def norms(means: np.ndarray) -> np.ndarray:
+            return np.linalg.norm(self.tests.whitened(means), axis=0)
+
+        return np.max([self._over_draws(stage.errors, norms) for stage in self.solution.stages()], 0)
+
+    def _over_draws(self, errors: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return np.concatenate([statistic(means) for means in self.bootstrap.errors(errors, self.tests)])
+
+    def _norm(self, means: np.ndarray) -> float:
+        return float(np.linalg.norm(self.tests.whitened(means)))

@@ -1,0 +1,200 @@
+"""Any features, in float64, a chunk of transitions at a time: no matrix has more rows than a chunk."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg, optimize, special
+
+from offrl_torch.data.codec import Codec
+from offrl_torch.data.dataset import Dataset
+from offrl_torch.data.packed import Layout
+from offrl_torch.linear.basis import Basis
+from offrl_torch.nets.ensembles import Coefficients
+from offrl_torch.nets.features import Block, Features
+from offrl_torch.nets.linear import LinearCritic, LinearPolicy
+from offrl_torch.nets.policy import Policy
+
+CHUNK = 2048  # transitions
+KEPT_BYTES = 1 << 29  # of features, which spares later passes from computing them
+ROUNDING = 1e-11  # an eigenvalue this far below the largest is 0
+MOST_SIZE = 8192
+CLONING_STEPS = 60
+
+
+class Chunk:
+    """Consecutive transitions, and the states from their first observation to their last next observation."""
+
+    def __init__(self, basis: "DenseBasis", rows: slice) -> None:
+        here = basis.here[rows]
+        self.rows, self.span, self.here = rows, slice(here[0], here[-1] + 2), here - here[0]
+        self.block, self.actions = Block(basis.features, basis.states[self.span]), basis.data.actions[rows]
+        self.choosing = basis.choosing
+
+    @cached_property
+    def logged(self) -> np.ndarray:
+        return self.block.at(self.block.features.codec.action_vectors(self.actions), self.here)
+
+    def following(self, policy: np.ndarray, states: np.ndarray | slice) -> np.ndarray:
+        """φ(s, π) at some of its states."""
+        return (self.block.under if self.choosing else self.block.at)(policy[self.span][states], states)
+
+
+class DenseBasis(Basis):
+    """A direction in which Σ is 0 gets the weight of one observation of a final step that pays nothing.
+
+    So redundant features change nothing, and a policy that leaves the data has large but finite weights. The
+    library's own features are many and smooth, so for them that holds for every direction with less weight than that.
+    """
+
+    def __init__(self, data: Dataset, codec: Codec, gamma: float, features: Features, choosing: bool) -> None:
+        """`choosing` says that policies are chances of the features' choices even for continuous actions."""
+        super().__init__(data, codec, gamma)
+        layout, self.features, self.choosing = Layout(data), features, choosing or codec.discrete
+        self.states, self.here, self.there = layout.states(), layout.rows, layout.rows + 1
+        self.size = Chunk(self, slice(0, 1)).logged.shape[1]
+        if self.size > MOST_SIZE:
+            raise ValueError(f"there are {self.size:,} features, and the most is {MOST_SIZE:,}: use net=tabular or mlp")
+        copies = 2 + features.joint * self.choosing * len(features.choices)
+        kept = min(len(data), KEPT_BYTES // (8 * self.size * copies))
+        self._kept = [Chunk(self, slice(at, at + CHUNK)) for at in range(0, kept, CHUNK)]
+
+        self.sigma, self._scales = np.zeros((self.size, self.size)), np.zeros(self.size)
+        for chunk in self.chunks():
+            self.sigma += chunk.logged.T @ chunk.logged / len(data)
+            self._scales = np.maximum(self._scales, np.abs(chunk.logged).max(0))
+        self._scales[self._scales == 0] = 1
+        if features.layers:  # their columns share a unit, and one that is nearly always 0 must stay small
+            self._scales[:] = self._scales.max()
+        spectrum, axes = np.linalg.eigh(self.sigma / np.outer(self._scales, self._scales))
+        least = ROUNDING * spectrum[-1] if features.function else 0.999 / len(data) / self._scales[0] ** 2
+        known = spectrum > least
+        floor = 1 / len(data) if features.function else least / 0.999
+        lengths = np.sqrt(np.where(known, spectrum, floor))
+        self.root = axes / lengths / self._scales[:, None]  # Σ⁻¹ = root·rootᵀ
+        self.whitener = (axes * lengths * self._scales[:, None]).T  # its inverse
+        self._void = (axes / self._scales[:, None])[:, spectrum <= ROUNDING * spectrum[-1]]
+        self.rank, self.unlogged = max(int(known.sum()), 1), np.zeros(self.size)
+
+    def chunks(self) -> Iterator[Chunk]:
+        yield from self._kept
+        yield from (Chunk(self, slice(at, at + CHUNK)) for at in range(len(self._kept) * CHUNK, len(self.data), CHUNK))
+
+    def logged(self, theta: np.ndarray) -> np.ndarray:
+        return np.concatenate([chunk.logged @ theta for chunk in self.chunks()])
+
+    def table(self, theta: np.ndarray) -> np.ndarray:
+        return self._over_states(lambda chunk: chunk.block.table(theta))
+
+    def at(self, theta: np.ndarray, policy: np.ndarray) -> np.ndarray:
+        if self.choosing:
+            return super().at(theta, policy)
+        return self._over_states(lambda chunk: chunk.following(policy, slice(None)) @ theta)
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return sum(chunk.logged.T @ values[chunk.rows] for chunk in self.chunks()) / len(self.data)
+
+    def total(self, masses: np.ndarray, policy: np.ndarray) -> np.ndarray:
+        total, left = np.zeros(self.size), masses.copy()
+        for chunk in self.chunks():
+            if len(states := np.flatnonzero(own := left[chunk.span])):
+                total += own[states] @ chunk.following(policy, states)
+            own[:] = 0  # the next chunk may share a state with this one
+        return total
+
+    def coloured(self, white: np.ndarray) -> np.ndarray:
+        return self.root @ white
+
+    def whitened(self, means: np.ndarray) -> np.ndarray:
+        return self.root.T @ means
+
+    def flow(self, policy: np.ndarray, tests: "DenseBasis") -> np.ndarray:
+        """E[ψ(s, a)·γφ(s′, π)ᵀ], where ψ are the features of `tests`."""
+        total = np.zeros((tests.size, self.size))
+        if self.discounts.any():
+            others = self.chunks() if tests is self else tests.chunks()
+            for chunk, other in zip(self.chunks(), others, strict=True):
+                following = self.discounts[chunk.rows, None] * chunk.following(policy, chunk.here + 1)
+                total += (chunk if tests is self else other).logged.T @ following
+        return total / len(self.data)
+
+    def equations(self, policy: np.ndarray) -> "DenseEquations":
+        return DenseEquations(self, self.root.T @ self.flow(policy, self) @ self.root)
+
+    @cached_property
+    def leverages(self) -> np.ndarray:
+        squares = [np.square(chunk.logged @ self.root).sum(1) for chunk in self.chunks()]
+        return np.concatenate(squares) / len(self.data)
+
+    @cached_property
+    def bonus_root(self) -> np.ndarray:
+        """A root of (n·Σ + I)⁻¹."""
+        spectrum, axes = np.linalg.eigh(self.sigma)
+        return axes / np.sqrt(len(self.data) * spectrum.clip(0) + 1)
+
+    def penalties(self, beta: float, floor: float) -> np.ndarray | float:
+        root = self.penalty(beta, floor)
+        return 0.0 if root is None else self.widths(root)
+
+    def bonuses(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(Block(self.features, observations).at(actions) @ self.bonus_root, axis=1)
+
+    def off_data(self) -> np.ndarray:
+        return self.widths(self._void) if self._void.size else np.zeros((len(self.states), len(self.features.choices)))
+
+    def widths(self, root: np.ndarray) -> np.ndarray:
+        return self._over_states(lambda chunk: chunk.block.widths(root))
+
+    def clone(self, weights: np.ndarray) -> np.ndarray:
+        """A continuous action counts as the nearest choice."""
+        choices, weights = self.features.choices, weights / weights.sum()
+        vectors = self.codec.action_vectors(self.data.actions)
+        if not self.codec.discrete:
+            vectors, choices = map(self.codec.encode_actions, (vectors, choices))
+        taken = (2 * vectors @ choices.T - (choices**2).sum(1)).argmax(1)
+        masses, chosen = self._masses(self.here, weights), np.zeros((len(self.states), len(choices)))
+        chosen[self.here, taken] = 1
+        target = self.total(masses, chosen)
+
+        def loss(white: np.ndarray) -> tuple[float, np.ndarray]:
+            logs = special.log_softmax(self.table(self.root @ white), 1)
+            return -weights @ logs[self.here, taken], self.root.T @ (self.total(masses, np.exp(logs)) - target)
+
+        options = {"maxiter": CLONING_STEPS}
+        return self.root @ optimize.minimize(loss, np.zeros(self.size), jac=True, method="L-BFGS-B", options=options).x
+
+    def penalty(self, beta: float, floor: float) -> np.ndarray | None:
+        """The root whose width is β·bonus on the data, and more than −floor off them."""
+        parts = [factor * root for factor, root in ((beta, self.bonus_root), (floor, self._void)) if factor]
+        return np.hstack(parts) if sum(part.size for part in parts) else None
+
+    def policy(self, thetas: np.ndarray, beta: float = 0.0, floor: float = 0.0, **facts: Any) -> Policy:
+        net, penalty = Coefficients.holding(thetas), self.penalty(beta, floor)
+        return LinearPolicy(self.codec, net, self.features, penalty, **facts).portable()
+
+    def critic(self, thetas: np.ndarray, **facts: Any) -> LinearCritic:
+        return LinearCritic(self.codec, Coefficients.holding(thetas), self.features, centre=0.0, scale=1.0, **facts)
+
+    def _over_states(self, compute: Callable[[Chunk], np.ndarray]) -> np.ndarray:
+        whole = None
+        for chunk in self.chunks():
+            part = compute(chunk)
+            whole = np.empty((len(self.states), *part.shape[1:])) if whole is None else whole
+            whole[chunk.span] = part
+        assert whole is not None
+        return whole
+
+
+class DenseEquations:
+    """Solved in the coordinates in which Σ is the identity, so that the features' units do not matter."""
+
+    def __init__(self, basis: DenseBasis, flow: np.ndarray) -> None:
+        self.basis, self.flow = basis, flow
+        self._factors = linalg.lu_factor(np.eye(len(flow)) - flow)
+
+    def q(self, rewards: np.ndarray) -> np.ndarray:
+        return self.basis.root @ linalg.lu_solve(self._factors, self.basis.whitener @ rewards)
+
+    def occupancy(self, start: np.ndarray) -> np.ndarray:
+        return self.basis.whitener.T @ linalg.lu_solve(self._factors, self.basis.root.T @ start, 1)

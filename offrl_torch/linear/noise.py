@@ -1,0 +1,77 @@
+"""The sampling error of a fitted value.
+
+To first order that error is E_d0[q(s, π)] − J + E_n[w·δ]: noise in the start states, and noise in the Bellman
+errors of the true critic. A fitted critic hides some of the second, all of it at a pair that was logged once, so each
+transition also counts its leverage times the errors' pooled variance.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from offrl_torch.linear.basis import Basis
+from offrl_torch.linear.lstdq import Stage
+
+DRAWS = 400
+NUMBERS_AT_ONCE = 1 << 23
+
+
+class Influence(NamedTuple):
+    terms: np.ndarray  # each episode's share of the error
+    hidden: float  # the variance that the terms do not show
+
+    @property
+    def standard_error(self) -> float:
+        return float(np.sqrt(self.terms @ self.terms + self.hidden))
+
+    @classmethod
+    def mean(cls, parts: "list[Influence]") -> "Influence":
+        """Of the mean of several estimates from the same episodes."""
+        return cls(np.mean([part.terms for part in parts], 0), float(np.mean([part.hidden for part in parts])))
+
+
+def influence(basis: Basis, start_values: np.ndarray, stages: Iterable[Stage]) -> Influence:
+    """Episodes may be few, so the variance is never put below that of independent transitions."""
+    shares, unseen = np.zeros((2, len(basis.data)))
+    for weights, errors in stages:
+        shares += weights * errors / len(errors)
+        unseen += np.abs(weights) * pooled_deviation(basis, errors) / len(errors)
+    starts = (start_values - start_values.mean()) / len(start_values)
+    terms = starts + np.bincount(basis.data.row_episodes, shares - shares.mean(), len(starts))
+    shortfall = max(shares @ shares + starts @ starts - terms @ terms, 0)
+    return Influence(terms, float(shortfall + unseen**2 @ basis.leverages))
+
+
+def pooled_deviation(basis: Basis, errors: np.ndarray) -> float:
+    """A class that can fit every transition leaves nothing to measure, so the rewards' own spread stands in."""
+    freedom = len(errors) - basis.rank
+    return float(np.sqrt(errors @ errors / freedom) if freedom > 0 else basis.data.rewards.std())
+
+
+class Bootstrap:
+    """A multiplier bootstrap over episodes. Its draws of the start states' and of each stage's noise go together."""
+
+    def __init__(self, basis: Basis, seed: int) -> None:
+        self.basis, self.seed = basis, seed
+        at_once = int(np.clip(NUMBERS_AT_ONCE // max(len(basis.data), basis.size), 1, DRAWS))
+        self.sizes = np.diff([*range(0, DRAWS, at_once), DRAWS])
+
+    def starts(self, start_values: np.ndarray) -> np.ndarray:
+        """Draws of the error of their mean."""
+        centred = (start_values - start_values.mean()) / len(start_values)
+        return np.concatenate([centred @ multipliers for multipliers, _ in self._multipliers()])
+
+    def errors(self, errors: np.ndarray, tests: Basis) -> Iterator[np.ndarray]:
+        """Blocks of draws of E_n[ψ·δ(Q^π)], one a column, for the features ψ of `tests`."""
+        basis, episodes = self.basis, self.basis.data.row_episodes
+        shown = 1 - 1 / len(basis.starts)  # fitted errors sum to 0, which hides one episode's worth
+        unseen = np.sqrt(basis.leverages * pooled_deviation(basis, errors) ** 2 + (1 - shown) * errors**2)
+        for multipliers, rng in self._multipliers():
+            signs = 2.0 * rng.integers(2, size=(len(errors), multipliers.shape[1]), dtype=np.int8) - 1
+            yield tests.mean(errors[:, None] * multipliers[episodes] + unseen[:, None] * signs)
+
+    def _multipliers(self) -> Iterator[tuple[np.ndarray, np.random.Generator]]:
+        for block, size in enumerate(self.sizes):
+            rng = np.random.default_rng([self.seed, block])
+            yield rng.normal(size=(len(self.basis.starts), size)), rng

@@ -1,0 +1,88 @@
+"""An ensemble of learned models of one step: its reward, whether it ends the episode, and the next observation."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from offrl_torch.data.packed import Batch
+from offrl_torch.data.units import Units
+from offrl_torch.nets.ensembles import Shape
+
+LOG_STD = (-7.0, 0.5)  # of a change, in units of the changes' own spread
+
+
+class Step(NamedTuple):
+    """Each has shape (E, B, ...), in the units of a Batch. The reward and the discount are expectations."""
+
+    rewards: Tensor
+    discounts: Tensor
+    next_observations: Tensor  # a draw, given that the episode goes on
+
+
+class Dynamics(nn.Module):
+    """A discrete next observation is categorical. Any other changes by a Gaussian, within the logged range."""
+
+    moments: Tensor  # of the reward and the changes: mean, spread
+    limits: Tensor  # of the reward and the observations: least, most
+
+    def __init__(
+        self, states: int, sample: Batch, hidden: tuple[int, ...], members: int, gamma: float, units: Units
+    ) -> None:
+        super().__init__()
+        self.states, self.gamma, self.centre = states, gamma, units.centre / units.scale
+        self.can_end, width = bool((sample.discounts == 0).any()), sample.observations.shape[1]
+        inputs, outputs = (states or width) + sample.actions.shape[1], 2 + (states or 2 * width)
+        self.net = Shape("mlp", states, inputs, outputs, hidden, members=members).build().to(sample.rewards.device)
+        targets = self._targets(sample)
+        spreads = targets.std(0, correction=0)
+        self.register_buffer("moments", torch.stack([targets.mean(0), spreads.clamp(min=1e-6)]))
+        seen = torch.cat([sample.observations, sample.next_observations])
+        ends = (torch.cat([end(targets[:, :1], 0), end(seen, 0)]) for end in (torch.amin, torch.amax))
+        self.register_buffer("limits", torch.stack(list(ends)))
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The negative log-likelihood, summed over members.
+
+        A Gaussian mean has the same optimum under any weighting of the rows. Its own likelihood would neglect the rows
+        that are still fitted badly, so it is fitted by least squares.
+        """
+        reward, end, following = self._predict(batch.observations, batch.actions[None])
+        targets, going_on = (self._targets(batch) - self.moments[0]) / self.moments[1], (batch.discounts > 0).float()
+        losses = (reward - targets[:, 0]).square() + functional.softplus(end) - (1 - going_on) * end
+        if self.states:
+            taken = batch.next_observations == torch.arange(self.states, device=end.device)
+            misses = -(following.log_softmax(-1) * taken).sum(-1)
+        else:
+            mean, log_std = self._gaussian(following)
+            errors = (mean - targets[:, 1:]).square()
+            misses = (errors + 1e-3 * (errors.detach() * (-2 * log_std).exp() / 2 + log_std)).sum(-1)
+        return (losses + going_on * misses).mean(-1).sum()
+
+    def forward(self, observations: Tensor, actions: Tensor) -> Step:
+        """From (B, O) or (E, B, O) observations, and (1 or E, B, A) actions."""
+        reward, end, following = self._predict(observations, actions)
+        (centre, spread), (least, most) = self.moments, self.limits
+        discounts = self.gamma * (1 - self.can_end * end.sigmoid())
+        rewards = (centre[0] + spread[0] * reward).clamp(least[0], most[0]) - (1 - discounts) * self.centre
+        if self.states:
+            gumbel = -(-torch.rand(following.shape, device=end.device).clamp(min=1e-20).log()).log()
+            return Step(rewards, discounts, (following + gumbel).argmax(-1, keepdim=True).float())
+        mean, log_std = self._gaussian(following)
+        change = centre[1:] + spread[1:] * (mean + log_std.exp() * torch.randn(mean.shape, device=end.device))
+        return Step(rewards, discounts, (observations + change).clamp(least[1:], most[1:]))
+
+    def _predict(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        outputs = self.net(observations, actions[:, None])
+        return outputs[..., 0], outputs[..., 1], outputs[..., 2:]
+
+    def _targets(self, batch: Batch) -> Tensor:
+        """A Batch's reward includes the units' centre, which jumps at a terminal step. This one does not."""
+        rewards = batch.rewards + (1 - batch.discounts) * self.centre
+        return torch.cat([rewards[:, None], batch.next_observations - batch.observations], 1)
+
+    @staticmethod
+    def _gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
+        (mean, raw), (low, high) = outputs.chunk(2, -1), LOG_STD
+        return mean, low + (high - low) * (raw + 1).sigmoid()

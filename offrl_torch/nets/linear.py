@@ -1,0 +1,76 @@
+"""Policies and critics that are linear in features."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from offrl_torch import storage
+from offrl_torch.data.codec import Codec
+from offrl_torch.nets.ensembles import Ensemble, Shape, Table
+from offrl_torch.nets.features import Block, Features
+from offrl_torch.nets.fitted import FittedCritic
+from offrl_torch.nets.policy import Policy
+
+ROWS_AT_ONCE = 4096
+
+
+class LinearPolicy(Policy):
+    """Its members score each of the features' choices by φᵀθ, less the width |φᵀ·penalty| if there is one."""
+
+    def __init__(
+        self, codec: Codec, net: Ensemble, features: Features, penalty: np.ndarray | None = None, **facts: Any
+    ) -> None:
+        super().__init__(codec, net, **facts)
+        self.features, self.penalty = features, penalty
+
+    def stored(self) -> storage.Stored:
+        penalty = {} if self.penalty is None else {"penalty": torch.tensor(self.penalty)}
+        return super().stored().merged(self.features.stored(), storage.Stored(penalty, {}))
+
+    @classmethod
+    def restore(cls, stored: storage.Stored, **more: Any) -> Self:
+        penalty = stored.tensors.get("penalty")
+        return super().restore(stored, penalty=None if penalty is None else penalty.numpy(), **more)
+
+    def portable(self) -> Policy:
+        """With finite states and actions, the same policy as a table, which needs no features to be loaded."""
+        codec = self.codec
+        if not (codec.states and codec.discrete):
+            return self
+        scores = self._scores(codec.every_state(), self.net.entries.numpy())
+        table = Table(Shape("tabular", codec.states, codec.states, codec.action_size, members=len(scores)))
+        return Policy(codec, table.fill(scores - scores.max(-1, keepdims=True)), **self._facts)
+
+    def _scores(self, observations: np.ndarray, thetas: np.ndarray) -> np.ndarray:
+        block = Block(self.features, observations)
+        return block.table(thetas) - (0 if self.penalty is None else block.widths(self.penalty))
+
+    def _outputs(self, observations: np.ndarray, steps: np.ndarray) -> Tensor:
+        thetas = self.net.entries.numpy()
+        if not self.horizon:
+            return torch.from_numpy(self._scores(observations, thetas))
+        needed, places = np.unique(steps, return_inverse=True)
+        return torch.from_numpy(self._scores(observations, thetas[needed])[places, np.arange(len(steps))][None])
+
+    def _read(self, outputs: Tensor) -> Tensor:
+        chances = self._chances(outputs).float()
+        if self.codec.discrete:
+            return chances
+        actions = chances @ torch.from_numpy(self.codec.encode_actions(self.features.choices))
+        return torch.cat([actions, torch.zeros_like(actions)], -1)
+
+
+class LinearCritic(FittedCritic):
+    def __init__(self, codec: Codec, net: Ensemble, features: Features, **facts: Any) -> None:
+        super().__init__(codec, net, **facts)
+        self.features = features
+
+    def stored(self) -> storage.Stored:
+        return super().stored().merged(self.features.stored())
+
+    def _members(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        chunks = [slice(at, at + ROWS_AT_ONCE) for at in range(0, len(actions), ROWS_AT_ONCE)]
+        thetas = self.net.entries.numpy()
+        return np.hstack([thetas @ Block(self.features, observations[at]).at(actions[at]).T for at in chunks])

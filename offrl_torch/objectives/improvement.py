@@ -1,0 +1,9 @@
+"""An actor's step against a critic."""
+
+from torch import Tensor
+
+
+def improvement_loss(policy_values: Tensor, logged_values: Tensor) -> Tensor:
+    """−E[f(s, π)], in units of the root mean square gap to the logged actions, which frees it from the reward scale."""
+    gaps = policy_values - logged_values.detach()
+    return -gaps.mean() / (gaps.detach().square().mean() + 1e-10).sqrt()

@@ -1,0 +1,214 @@
+"""What the fitted estimators share. Each ends in a closed form on a linear class.
+
+That class is a table, the user's features, or the last layers of the networks that the method has trained.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+
+from offrl_torch.data.dataset import Dataset
+from offrl_torch.data.episodes import PolicyFunction
+from offrl_torch.data.packed import Batch
+from offrl_torch.data.timing import TimedDataset
+from offrl_torch.data.units import Units
+from offrl_torch.engine import classes, devices
+from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.engine.settings import Settings, Widths
+from offrl_torch.engine.trainer import Trainer
+from offrl_torch.linear import coverage
+from offrl_torch.linear.basis import LEAK, Basis, Plan
+from offrl_torch.linear.dense import DenseBasis
+from offrl_torch.linear.lstdq import Solution
+from offrl_torch.nets.features import Features
+from offrl_torch.nets.fitted import Fitted, FittedCritic
+from offrl_torch.nets.layers import Layer
+from offrl_torch.nets.policy import Policy
+from offrl_torch.nets.roles import Critic
+from offrl_torch.objectives.bellman import td_target
+from offrl_torch.trainers import target_policy
+from offrl_torch.trainers.target_policy import TargetPolicy
+
+EARLY_ROWS = 4096  # the closed form of an unfinished run uses about this many transitions
+
+
+class EstimatorSettings(Settings):
+    steps: PositiveInt = 6_000
+    hidden: Widths = (128, 128)
+    horizon: PositiveInt | None = None
+    """Count only the first steps of an episode. By default all of them, or the policy's own horizon."""
+    lr: PositiveFloat = 1e-3
+    """Adam's first learning rate. It falls to 0, because noise in a backup is multiplied by the horizon."""
+
+
+class Estimator(Trainer[FittedCritic]):
+    """For networks a subclass writes `build_networks` and `update`. A mixture is worth the mean of its members."""
+
+    settings: EstimatorSettings
+    closed_forms = ("tabular", "linear")
+    compile_from = 10_000
+    asked: Tensor
+
+    def __init__(self, data: Dataset, policy: Policy | PolicyFunction, **settings: Any) -> None:
+        if isinstance(policy, Policy) and settings.get("horizon") is None:
+            settings["horizon"] = policy.horizon
+        super().__init__(data, **settings)
+        target_policy.check(policy, self.codec)
+        self._policy = [policy]  # in a list, so that a user's nn.Module does not become a part of this one
+
+    @property
+    def policy(self) -> Policy | PolicyFunction:
+        return self._policy[0]
+
+    # What a method writes, or may replace.
+
+    def build_networks(self) -> list[Critic]:
+        """Makes the modules and optimisers, and returns the networks whose last layers are the linear class."""
+        raise ValueError(f"{type(self).__name__} is a closed form: use net=linear, or pass a network as features")
+
+    def layers(self, logs: Dataset) -> list[Layer]:
+        """The features of a run with networks."""
+        sources = [Fitted(self.codec, critic.net) for critic in self._sources]
+        layers = [classes.last_layer(source, logs, len(sources)) for source in sources]
+        return layers or classes.features(logs, self.codec, None, self.settings.seed).layers
+
+    def value(self, basis: Basis, solutions: list[Solution]) -> tuple[float, dict[str, float]]:
+        """J(π), and any diagnostics of the method's own."""
+        return float(np.mean([solution.value for solution in solutions])), {}
+
+    def critic_of(self, basis: Basis, solutions: list[Solution], **facts: Any) -> FittedCritic:
+        weights = self.per_step * np.mean([solution.weights for solution in solutions], 0)
+        thetas = [basis.filled_critic(solution.qs[0]) for solution in solutions]
+        return basis.critic(np.stack([*thetas, weights]), weighted=True, **facts)
+
+    # The rest.
+
+    def choose_units(self) -> Units:
+        return Units.of_returns(self.logs, self.settings.gamma)
+
+    def build(self) -> None:
+        states = self.codec.every_state() if self.tabular else self.packed.layout.states()
+        self.pi = TargetPolicy(self.policy, states, self.codec, self.device)
+        self.register_buffer("asked", self._some_answers())
+        self.finished, self._final = False, None
+        gamma, typical_length = self.settings.gamma, self.horizon or len(self.data) / self.data.num_episodes
+        self.per_step = 1 - gamma if gamma < 1 and not self.horizon else 1 / typical_length  # visits to d_π
+        if not self.exact:
+            self._sources = self.build_networks()
+
+    def solve(self, batch: Batch) -> Metrics:
+        return {}  # `product` holds the closed form
+
+    def after(self, done: int) -> None:
+        self.finished = done == self.steps
+
+    def restored(self, done: int) -> None:
+        now = self._some_answers()  # not a digest, because another processor may round them differently
+        if now.shape != self.asked.shape or (now - self.asked).abs().mean() > 1e-3:
+            raise ValueError("cannot resume this run: it was started with another policy")
+        self.finished = done == self.steps
+
+    @torch.no_grad()
+    def product(self) -> FittedCritic:
+        """Also sets `basis` and `solutions`, one for each member of a mixture."""
+        if self._final:
+            return self._final
+        with devices.own_randomness(self.device, self.settings.seed):
+            self.basis = self.make_basis(choosing=False) if self.exact else self._last_layers()
+            self.plans = self._plans()
+            self.solutions = [self._solution(plan) for plan in self.plans]
+            found, own = self.value(self.basis, self.solutions)
+            value = float(np.clip(found, *self.range))
+            facts = coverage.diagnostics(self.solutions, self.plans, self.per_step)
+        facts |= own | ({} if self.tabular else {"out_of_range": found - value})
+        critic = self.critic_of(self.basis, self.solutions, value=value, diagnostics=facts)
+        self._final = critic if self.finished else None
+        return critic
+
+    def curves(self, product: FittedCritic) -> dict[str, float]:
+        facts = product.diagnostics
+        return {"value/start": product.value} | {curve: facts[name] for name, curve in CURVES.items() if name in facts}
+
+    def solution_with(self, plan: Plan, off_data: float) -> Solution:
+        """The policy's value if every pair that a table lacks is worth `off_data`."""
+        return Solution(self.basis, plan, self._steps_solved, lambda left: off_data)
+
+    # Parts for `build_networks` and `update`.
+
+    def blank_critic(self, **shape: Any) -> Critic:
+        critic = self.make_critic(layer_norm=True, **shape)
+        critic.net.scale_outputs(0.0)
+        return critic
+
+    def draw(self, rows: Tensor) -> Tensor:
+        """The policy's actions. Networks only supply features, so the last member of a mixture stands for all."""
+        return self.pi.draw(rows, -1)[0]
+
+    def backups(self, critic: Critic, batch: Batch, actions: Tensor) -> Tensor:
+        values = critic(batch.next_observations, actions).clamp(self.low, self.high)
+        return td_target(batch.rewards, batch.discounts, values)
+
+    @property
+    def _steps_solved(self) -> int | None:
+        """A network that sees the step makes the problem a stationary one."""
+        return None if self.codec.horizon else self.horizon
+
+    def _last_layers(self) -> DenseBasis:
+        logs, every = self.logs, 1 + len(self.data) // EARLY_ROWS
+        if not self.finished and every > 1:
+            logs = self.data.select(np.arange(0, self.data.num_episodes, every))
+            logs = TimedDataset.of(logs, self.codec.horizon, EARLY_ROWS) if self.codec.horizon else logs
+        return DenseBasis(logs, self.codec, self.settings.gamma, Features(self.codec, self.layers(logs)), False)
+
+    def _plans(self) -> list[Plan]:
+        basis, varies = self.basis, isinstance(self.policy, Policy) and self.policy.horizon and self._steps_solved
+
+        @functools.lru_cache(2)
+        def asked(step: int) -> TargetPolicy:
+            known = step == 0 and basis.data is self.logs
+            return self.pi if known else TargetPolicy(self.policy, basis.states, self.codec, steps=step)
+
+        def plan(member: int) -> Plan:
+            first = asked(0).table(member)
+            return lambda step: asked(step).table(member) if varies and step else first
+
+        return [plan(member) for member in range(self.pi.members)]
+
+    def _solution(self, plan: Plan) -> Solution:
+        """A state in which a table has no action gets the data's typical value."""
+        basis, reward = self.basis, float(self.data.rewards.mean())
+        solution = Solution(
+            basis, lambda step: basis.filled(plan(step)), self._steps_solved, lambda left: reward * min(left, self.span)
+        )
+        if self.tabular and np.sum(solution.occupancies) > 1e-3 / LEAK:
+            raise ValueError("in the logged transitions this policy never terminates: use a gamma below 1")
+        return solution
+
+    def _some_answers(self) -> Tensor:
+        return self.pi.answers[:, :: 1 + self.pi.answers.shape[1] // 4096].clone()
+
+
+CURVES = {
+    "bellman_error": "bellman/error",
+    "weighted_error": "bellman/weighted_error",
+    "action_distance": "policy/action_distance",
+    "mean_weight": "weights/mean",
+    "largest_weight": "weights/largest",
+    "effective_share": "weights/effective_share",
+    "lower": "value/lower",
+}
+
+
+class LSTDQ(Estimator):
+    """The closed form alone. For a Box, its default features are random Fourier ones."""
+
+    schema = EstimatorSettings
+
+    def __init__(self, data: Dataset, policy: Policy | PolicyFunction, **settings: Any) -> None:
+        if settings.get("net", "auto") == "auto":
+            settings["net"] = "linear"
+        super().__init__(data, policy, **settings)

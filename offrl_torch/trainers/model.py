@@ -1,0 +1,187 @@
+"""Pessimistic model-based optimisation (survey, section 4.7): the best policy against the models that fit the data.
+
+For a table those are the models within a likelihood bound. For networks they are the members of an ensemble, each
+with a critic of its own, and the policy answers the least kind of them at each state.
+"""
+
+import math
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from offrl_torch.data.dataset import Dataset
+from offrl_torch.data.episodes import PolicyFunction
+from offrl_torch.data.packed import Batch
+from offrl_torch.data.units import Units
+from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.engine.optimiser import Adam
+from offrl_torch.engine.settings import Share
+from offrl_torch.engine.trainer import Learner, Update
+from offrl_torch.linear.models import ModelSet, Objective, best_policy
+from offrl_torch.linear.tabular import TabularBasis, logits
+from offrl_torch.nets.distributions import Categorical
+from offrl_torch.nets.ensembles import frozen_copy, track
+from offrl_torch.nets.policy import Policy
+from offrl_torch.nets.roles import Actor, Critic
+from offrl_torch.objectives.baselines import action_distance
+from offrl_torch.objectives.bellman import regression_loss, td_target
+from offrl_torch.objectives.improvement import improvement_loss
+from offrl_torch.trainers import target_policy
+from offrl_torch.trainers.model_estimator import ModelEstimator, ModelSettings, make_dynamics
+
+FITTING_SHARE = 0.4  # of the run
+TABLE_ROUNDS = 100
+RESTART = 0.3  # the chance that an imagined walk starts again from a logged state
+
+
+class ModelBasedSettings(ModelSettings):
+    steps: PositiveInt = 12_000
+    batch_size: PositiveInt = 128
+    objective: Objective = "absolute"
+    """What counts in the worst model: the value, the lead over `reference`, or for a table the regret."""
+    level: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    """For a table, the chance that the set of models holds the true reward, and the true moves, of a pair."""
+    actor_lr: PositiveFloat = 1e-3
+    """The actor's first learning rate."""
+    target_rate: Share = 0.1
+    """How far the target critics move in an update."""
+    regularisation: NonNegativeFloat = 0.0
+    """The weight of the actor's distance from the logged action, against the critics' typical gap between actions."""
+
+
+class ModelBased(Learner):
+    schema = ModelBasedSettings
+    settings: ModelBasedSettings
+    closed_forms = ("tabular",)
+    estimator = ModelEstimator
+    compile_from = 3_000
+    table: Tensor
+    worst: Tensor
+    walkers: Tensor
+
+    def __init__(self, data: Dataset, reference: Policy | PolicyFunction | None = None, **settings: Any) -> None:
+        """`reference` is for the relative objective. By default it is the logged policy."""
+        super().__init__(data, **settings)
+        self._reference, objective = [reference], self.settings.objective
+        if reference is not None:
+            target_policy.check(reference, self.codec)
+            if objective != "relative":
+                raise ValueError("a reference is for objective=relative")
+            if isinstance(reference, Policy) and (reference.members > 1 or reference.horizon):
+                raise ValueError("a reference must be one stationary policy: not a mixture, and without a horizon")
+        if self.kind == "linear":
+            raise ValueError("the pessimistic linear model is PSPI's linear programme: use pspi, or net=mlp")
+        if objective == "regret" and not self.exact:
+            raise ValueError("objective=regret needs a table: use absolute or relative")
+        if self.exact and self.settings.regularisation:
+            raise ValueError("regularisation needs an actor, and a table has none: use objective=relative")
+
+    @property
+    def pessimistic_value(self) -> float:
+        """After `fit` with a table: the objective in the worst model that was found, with regret counted negative."""
+        return float(self.worst)
+
+    def choose_units(self) -> Units:
+        return Units.of_returns(self.data, self.settings.gamma)
+
+    def build(self) -> None:
+        settings, reference = self.settings, self._reference[0]
+        states = self.codec.every_state() if self.exact else self.packed.layout.states()
+        self.given = reference and target_policy.TargetPolicy(reference, states, self.codec, self.device)
+        if self.exact:
+            self.basis = TabularBasis(self.data, self.codec, settings.gamma)
+            self.register_buffer("table", torch.zeros(self.basis.shape, dtype=torch.float64))
+            self.register_buffer("worst", torch.zeros((), dtype=torch.float64))
+            return
+        self.fitting = math.ceil(FITTING_SHARE * self.steps)
+        self.dynamics, self.actor = make_dynamics(self, settings), self.make_actor(layer_norm=True)
+        self.reference = frozen_copy(self.actor)
+        self.fitter = Adam(self.dynamics, self.actor, lr=settings.model_lr, decay_steps=self.fitting)
+        critics = [self.make_critic(members=settings.members, layer_norm=True) for _ in self._policies()]
+        for critic in critics:
+            critic.net.scale_outputs(0.0)
+        self.critics, self.targets = torch.nn.ModuleList(critics), torch.nn.ModuleList(map(frozen_copy, critics))
+        self.critic, planning = critics[0], max(self.steps - self.fitting, 1)
+        self.optimiser = Adam(self.critics, lr=settings.lr, decay_steps=planning)
+        self.actor_optimiser = Adam(self.actor, lr=settings.actor_lr, decay_steps=planning)
+        self.register_buffer("walkers", self.packed.sample(settings.batch_size).observations.clone())
+
+    def solve(self, batch: Batch) -> Metrics:
+        basis, settings = self.basis, self.settings
+        models = ModelSet(basis, -math.log(1 - settings.level), (min(self.range[0], 0.0), max(self.range[1], 0.0)))
+        reference = self.given.table(0) if self.given else basis.behaviour
+        policy, worst = best_policy(models, settings.objective, reference, min(self.budget, TABLE_ROUNDS))
+        self.table.copy_(torch.from_numpy(policy))
+        self.worst.fill_(worst)
+        return {"value/worst": self.worst}
+
+    def stage(self, step: int) -> Update:
+        return self.fit_models if not self.exact and step < self.fitting else super().stage(step)
+
+    def after(self, done: int) -> None:
+        if not self.exact and done <= self.fitting:
+            track(self.reference, self.actor, 1.0)
+
+    def fit_models(self, batch: Batch) -> Metrics:
+        """The actor starts as a clone of the reference."""
+        actions = self.given.draw(batch.rows)[0] if self.given else batch.actions
+        model_loss, clone_loss = self.dynamics.loss(batch), self._distances(batch.observations, actions).mean()
+        self.fitter.minimise(model_loss + clone_loss)
+        return {"loss/model": model_loss.detach(), "loss/clone": clone_loss.detach()}
+
+    def update(self, batch: Batch) -> Metrics:
+        """Each member's critics learn from that member's steps, at logged states and a few imagined steps on."""
+        with torch.no_grad():
+            restart = torch.rand(len(batch.rows), 1, device=self.device) < RESTART
+            states = torch.where(restart, batch.observations, self.walkers)
+            actions = self._explore(states, batch.actions)
+            step = self.dynamics(states, actions[None])
+            self.walkers.copy_(torch.where(step.discounts[0, :, None] > 0.5, step.next_observations[0], states))
+            targets = []
+            for policy, target in zip(self._policies(), self.targets, strict=True):
+                chosen = policy(step.next_observations.flatten(0, 1)).mean.view(*step.rewards.shape, -1)
+                values = target.each(step.next_observations, chosen[:, None])[:, 0].clamp(self.low, self.high)
+                targets.append(td_target(step.rewards, step.discounts, values))
+        values = torch.cat([critic(states, actions) for critic in self.critics])
+        critic_loss = self.optimiser.minimise(regression_loss(values, torch.cat(targets)))
+        track(self.targets, self.critics, self.settings.target_rate)
+        loss = self._actor_loss(states, values.detach()[: self.settings.members])
+        if self.settings.regularisation:
+            loss = loss + self.settings.regularisation * self._distances(batch.observations, batch.actions).mean()
+        return {"loss/critic": critic_loss, "loss/actor": self.actor_optimiser.minimise(loss)}
+
+    def product(self) -> Policy:
+        if self.exact:
+            scores = self.basis.table(logits(self.table.numpy()))[None]
+            return self.basis.scored(scores, output="last", seed=self.settings.seed)
+        return super().product()
+
+    def curves(self, product: Policy) -> dict[str, float]:
+        return {} if self.exact else super().curves(product)
+
+    def _policies(self) -> list[Actor]:
+        return [self.actor, self.reference] if self.settings.objective == "relative" else [self.actor]
+
+    def _explore(self, states: Tensor, logged: Tensor) -> Tensor:
+        """Half are the actor's actions with noise, and half are logged ones from anywhere."""
+        if self.discrete:
+            choices = torch.rand(logged.shape, device=self.device)
+            return Categorical(choices + 0.5 * self.actor(states).mode()).mode()
+        own = (self.actor(states).mean + 0.3 * torch.randn(logged.shape, device=self.device)).clamp(-1, 1)
+        return torch.where(torch.rand(len(own), 1, device=self.device) < 0.5, own, logged)
+
+    def _actor_loss(self, states: Tensor, explored: Tensor) -> Tensor:
+        critics: list[Critic] = list(self.critics)  # type: ignore[arg-type]
+        with torch.no_grad():
+            baselines = critics[1](states, self.reference(states).mean) if len(critics) > 1 else 0 * explored
+        pi = self.actor(states)
+        if isinstance(pi, Categorical):
+            leads = (self.critic.choices(states).detach() - baselines[..., None]).amin(0)
+            return -pi.log_prob(Categorical(leads).mode()).mean()
+        return improvement_loss((self.critic(states, pi.mean) - baselines).amin(0), (explored - baselines).amin(0))
+
+    def _distances(self, observations: Tensor, actions: Tensor) -> Tensor:
+        pi = self.actor(observations)
+        return -pi.log_prob(actions) if self.discrete else action_distance(pi.mean, actions) / self.codec.action_size
