@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from offrl_torch.trainers.brm import BRMEstimator as BRMEstimator
     from offrl_torch.trainers.cql import CQL as CQL
     from offrl_torch.trainers.dice import DICE as DICE
-    from offrl_torch.trainers.estimator import LSTDQ as LSTDQ
     from offrl_torch.trainers.fpi import FPI as FPI
     from offrl_torch.trainers.fqe import FQE as FQE
     from offrl_torch.trainers.fqi import FQI as FQI
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from offrl_torch.trainers.intervals import MinimaxInterval as MinimaxInterval
     from offrl_torch.trainers.intervals import VersionSpace as VersionSpace
     from offrl_torch.trainers.iql import IQL as IQL
+    from offrl_torch.trainers.lstdq import LSTDQ as LSTDQ
     from offrl_torch.trainers.mis import MIS as MIS
     from offrl_torch.trainers.model import ModelBased as ModelBased
     from offrl_torch.trainers.model_estimator import ModelEstimator as ModelEstimator
@@ -62,7 +62,7 @@ _HOMES = {
     "FQE": "trainers.fqe",
     "FQI": "trainers.fqi",
     "IQL": "trainers.iql",
-    "LSTDQ": "trainers.estimator",
+    "LSTDQ": "trainers.lstdq",
     "MinimaxInterval": "trainers.intervals",
     "MIS": "trainers.mis",
     "ModelBased": "trainers.model",

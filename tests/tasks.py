@@ -10,23 +10,8 @@ from offrl_torch.envs import LinearQuadratic, TabularMDP
 SMALL = {"hidden": (32, 32), "batch_size": 128, "device": "cpu"}
 
 
-def draw(rng, probabilities):
-    return (rng.random((len(probabilities), 1)) > probabilities.cumsum(1)[:, :-1]).sum(1)
-
-
 def log_mdp(mdp, policy, episodes, seed=0, limit=12):
-    rng = np.random.default_rng(seed)
-    states, alive, steps = draw(rng, np.tile(mdp.start, (episodes, 1))), np.ones(episodes, bool), []
-    for step in range(limit):
-        actions = draw(rng, policy[states])
-        following = draw(rng, mdp.transitions[states, actions])
-        rewards = rng.normal(mdp.rewards[states, actions, following], mdp.reward_noise)
-        ended = mdp.terminal[following]
-        steps.append((states, actions, rewards, following, ended, ~ended & (step == limit - 1), alive))
-        states, alive = following, alive & ~ended
-    *columns, alive = (np.stack(column, 1) for column in zip(*steps, strict=True))
-    spaces = {"observation_space": Discrete(policy.shape[0]), "action_space": Discrete(policy.shape[1])}
-    return Dataset.from_arrays(*(column[alive] for column in columns), **spaces)
+    return Dataset.from_arrays(**mdp.log(policy, episodes, limit, seed))
 
 
 def random_policy(mdp, seed):
@@ -50,15 +35,7 @@ def q_table(critic, states, actions):
 
 
 def log_linear_quadratic(episodes, seed=0, length=50):
-    task, rng = LinearQuadratic(), np.random.default_rng(seed)
-    states, steps = rng.normal(size=(episodes, 2)), []
-    for step in range(length):
-        actions = states @ [[-0.1], [-0.3]] + 0.8 * rng.normal(size=(episodes, 1))
-        following = states @ task.A.T + actions @ task.B.T + task.noise * rng.normal(size=states.shape)
-        rewards = -(states**2).sum(1) - task.action_cost * actions[:, 0] ** 2
-        steps.append((states, actions, rewards, following, np.zeros(episodes), np.full(episodes, step == length - 1)))
-        states = following
-    return Dataset.from_arrays(*(np.concatenate(np.stack(column, 1)) for column in zip(*steps, strict=True)))
+    return Dataset.from_arrays(**LinearQuadratic().log(np.array([[-0.1, -0.3]]), 0.8, episodes, length, seed))
 
 
 def one_step(actions, rewards, observations=None, **spaces):

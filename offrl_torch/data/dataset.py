@@ -29,6 +29,7 @@ class Dataset:
     observation_space: Box | Discrete
     action_space: Box | Discrete
     action_labels: np.ndarray | None  # the discrete actions that a policy may answer, in order
+    groups: np.ndarray | None = None  # of each row: a patient or a customer, whose episodes belong together
     name: str = "arrays"
     env: EnvRecipe | None = None
     reference_returns: tuple[float, float] | None = None  # the returns that score 0 and 100
@@ -45,6 +46,7 @@ class Dataset:
         propensities: ArrayLike | None = None,
         observation_space: Space[Any] | None = None,
         action_space: Space[Any] | None = None,
+        groups: ArrayLike | None = None,
     ) -> "Dataset":
         """Checks and copies the columns. Either flag ends an episode; a last row with neither is truncated."""
         given = {
@@ -81,7 +83,8 @@ class Dataset:
         for array in log.values():
             array.flags.writeable = False
         checked: dict[str, Any] = {"propensities": None, **log}
-        return cls(**checked, observation_space=observation_space, action_space=action_space, action_labels=labels)
+        data = cls(**checked, observation_space=observation_space, action_space=action_space, action_labels=labels)
+        return data if groups is None else replace(data, groups=_groups(groups, data))
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -117,6 +120,13 @@ class Dataset:
         """The logged episode of each row."""
         return np.repeat(np.arange(self.num_episodes), self.episode_lengths)
 
+    @cached_property
+    def clusters(self) -> np.ndarray:
+        """For each logged episode, the number of its group, or without groups its own. Clusters are independent."""
+        if self.groups is None:
+            return np.arange(len(self.start_rows))
+        return np.unique(self.groups[self.start_rows], return_inverse=True)[1]
+
     @property
     def row_steps(self) -> np.ndarray:
         """Each row's step in its episode, from 0."""
@@ -129,7 +139,7 @@ class Dataset:
         if not chosen.any():
             raise ValueError("the dataset is empty: no episode was selected")
         rows = chosen[self.row_episodes]
-        present = {name: getattr(self, name) for name in (*TRANSITION, "propensities")}
+        present = {name: getattr(self, name) for name in (*TRANSITION, "propensities", "groups")}
         return replace(self, **{name: column[rows] for name, column in present.items() if column is not None})
 
     @cached_property
@@ -172,6 +182,20 @@ def _actions(actions: np.ndarray, declared: Space[Any] | None) -> tuple[np.ndarr
     outside = (actions + slack < space.low) | (actions - slack > space.high)
     columns.refuse("actions", actions, outside, f"is outside {space}")
     return actions, space, None
+
+
+def _groups(given: ArrayLike, data: Dataset) -> np.ndarray:
+    groups = columns.scalars("groups", np.array(given, ndmin=1))
+    groups = groups.astype(str) if groups.dtype.kind == "O" else groups
+    if len(groups) not in (len(data), data.num_episodes):
+        raise ValueError(f"groups has {len(groups)} rows: give one for each transition, or one for each episode")
+    groups = groups if len(groups) == len(data) else groups[data.row_episodes]
+    columns.refuse("groups", groups, groups != groups, "is not a group")
+    columns.refuse(
+        "groups", groups, groups != groups[data.episode_starts][data.row_episodes], "differs within its episode"
+    )
+    groups.flags.writeable = False
+    return groups
 
 
 def _propensities(array: np.ndarray, discrete: bool) -> np.ndarray:

@@ -27,6 +27,8 @@ def restore(trainer: "Trainer[Any]", run: RunFolder) -> int:
     except ValueError as error:
         raise ValueError(f"{error}. Move it away to resume from the checkpoint before it") from error
     before, done = stored.description["run"], int(stored.description["step"])
+    if "episodes set aside" not in before and trainer.aside.any():
+        raise ValueError(f"cannot resume {run.path}: format 1 set no episodes aside. Pass holdout=0")
     for name, value in trainer.identity().items():
         if before.get(name, value) != value:  # a run may be older than a setting
             change = "" if name == "dataset" else f" ({before.get(name)}, now {value})"

@@ -74,14 +74,14 @@ def train(
                     continue
                 losses = guard.read(metrics, done, last=done == trainer.steps)
                 if run and write and not guard.strikes:
-                    product = trainer.product()
+                    product = trainer.delivered()
                     write(losses | _observed(trainer, trainer.curves, product), done)
                     if milestone or time.monotonic() - saved_at > SAVE_SECONDS:
                         checkpoints.save(trainer, run, done, product)
                         saved_at = time.monotonic()
                     if milestone:
                         write(_observed(trainer, hooks.monitor, product), done)
-        product = trainer.product()
+        product = trainer.delivered()
         if run and done < trainer.steps:
             guard.read(metrics, done, last=True)
             checkpoints.save(trainer, run, done, product)

@@ -54,3 +54,8 @@ class Settings(Checked):
     """auto compiles when the run is long enough to repay it and a compiler works."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """Of the hidden layers' products. auto is bf16 on CPUs that have it, for methods shown to lose nothing."""
+
+
+class LearnerSettings(Settings):
+    holdout: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    """The share of episodes that is set aside, so that the policy can be judged on data that it never saw."""

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.packed import Batch, Packed
+from offrl_torch.data.provenance import Provenance, episode_digests, set_aside
 from offrl_torch.data.timing import TimedDataset
 from offrl_torch.data.units import Units, horizon, value_range
 from offrl_torch.engine import classes, devices, loop
@@ -45,13 +47,14 @@ class Trainer(nn.Module, Generic[Product]):
     compile_from = 6_000  # uses of a stage that repay compiling it on a CPU, at batch 256 and two layers of 256
     matches_in_bf16: ClassVar[bool] = False  # whether its results were measured to match fp32's
     closed_forms: ClassVar[tuple[str, ...]] = ()  # the classes for which `solve` takes the place of `update`
-    sees_steps: ClassVar[bool] = True  # whether its networks take the step as an input, when there is a horizon
 
     def __init__(self, data: Dataset, *, features: classes.Given | None = None, **settings: Any) -> None:
         super().__init__()
         if not isinstance(data, Dataset):
             raise ValueError(f"data must be a Dataset, from load_dataset or from_arrays, not {type(data).__name__}")
-        self.data, self.settings = data, self.schema.parse(settings)
+        self.source, self.settings = data, self.schema.parse(settings)
+        self.aside = set_aside(data, getattr(self.settings, "holdout", 0.0))  # for each episode
+        self.data = data = data.select(~self.aside) if self.aside.any() else data
         self.codec = Codec.fit(data)
         self.discrete = self.codec.discrete
         if self.discrete:
@@ -68,7 +71,7 @@ class Trainer(nn.Module, Generic[Product]):
         if self.settings.gamma == 1 and cut and not self.horizon:
             raise ValueError(f"gamma=1 needs every episode to terminate, but {cut} were cut: use a gamma below 1")
         self.logs = data  # what networks are fitted to
-        if self.horizon and not self.exact and self.sees_steps:
+        if self.horizon and not self.exact:
             self.logs, self.codec = TimedDataset.of(data, self.horizon), self.codec.with_clock(self.horizon)
         pays = self.device.type == "cpu" and cpu_has_bf16() and min(self.settings.hidden) >= BF16_FROM
         self.bf16 = (
@@ -145,7 +148,12 @@ class Trainer(nn.Module, Generic[Product]):
         function_class = {"tabular": self.tabular, "net": self.kind}
         if self.features:
             function_class["features"] = classes.digest(self.features, self.data)
-        return {"algo": type(self).__name__, "dataset": self.data.fingerprint, **function_class, **settings}
+        data = {"dataset": self.source.fingerprint, "episodes set aside": int(self.aside.sum())}
+        return {"algo": type(self).__name__, **data, **function_class, **settings}
+
+    def delivered(self) -> Product:
+        """The product, as the engine hands it out."""
+        return self.product()
 
     def logged_values(self) -> Tensor | None:
         """The critic's values of some logged pairs, by which the engine notices divergence."""
@@ -208,6 +216,15 @@ class Learner(Trainer[Policy]):
 
     def product(self) -> Policy:
         return Policy(self.codec, self.actor.net, horizon=self.horizon)
+
+    def delivered(self) -> Policy:
+        policy = self.product()
+        policy.provenance = self._provenance
+        return policy
+
+    @cached_property
+    def _provenance(self) -> Provenance:
+        return Provenance(episode_digests(self.source), ~self.aside)
 
     def q(self, observations: ArrayLike, actions: ArrayLike) -> np.ndarray:
         """After `fit`, the learner's own critic, in reward units. It is biased, and so no evaluation."""

@@ -3,9 +3,9 @@
 import gymnasium as gym
 
 from offrl_torch.envs.linear_quadratic import LinearQuadratic
-from offrl_torch.envs.tabular import TabularEnv, TabularMDP, gridworld, random_mdp
+from offrl_torch.envs.tabular import TabularEnv, TabularMDP, gridworld, lures, random_mdp
 
-__all__ = ["LinearQuadratic", "TabularEnv", "TabularMDP", "gridworld", "random_mdp"]
+__all__ = ["LinearQuadratic", "TabularEnv", "TabularMDP", "gridworld", "lures", "random_mdp"]
 
 gym.register("offrl/Gridworld-v0", "offrl_torch.envs.tabular:TabularEnv", max_episode_steps=100)
 gym.register("offrl/LinearQuadratic-v0", "offrl_torch.envs.linear_quadratic:LinearQuadratic", max_episode_steps=50)

@@ -6,6 +6,8 @@ import gymnasium as gym
 import numpy as np
 from scipy.linalg import solve_discrete_lyapunov
 
+from offrl_torch.envs.tabular import COLUMNS
+
 
 class LinearQuadratic(gym.Env[np.ndarray, np.ndarray]):
     """s′ = A·s + B·a + noise·ε and r = −|s|² − action_cost·|a|², from s ~ N(0, I). It never terminates.
@@ -33,6 +35,24 @@ class LinearQuadratic(gym.Env[np.ndarray, np.ndarray]):
         reward = -float(self.state @ self.state + self.action_cost * action @ action)
         self.state = self.A @ self.state + self.B @ action + self.noise * self.np_random.normal(size=2)
         return self.state.astype(np.float32), reward, False, False, {}
+
+    def log(self, gain: np.ndarray, std: float, episodes: int, limit: int, seed: int = 0) -> dict[str, Any]:
+        """The arguments of `Dataset.from_arrays`, for episodes of `limit` steps."""
+        rng = np.random.default_rng(seed)
+        states, steps = rng.normal(size=(episodes, 2)), []
+        for step in range(limit):
+            noise = rng.normal(size=(episodes, 1))
+            actions, densities = (
+                states @ gain.T + std * noise,
+                np.exp(-(noise[:, 0] ** 2) / 2) / (std * np.sqrt(2 * np.pi)),
+            )
+            following = states @ self.A.T + actions @ self.B.T + self.noise * rng.normal(size=states.shape)
+            rewards = -(states**2).sum(1) - self.action_cost * actions[:, 0] ** 2
+            ends = np.zeros(episodes, bool), np.full(episodes, step == limit - 1)
+            steps.append((states, actions, rewards, following, *ends, densities))
+            states = following
+        columns = (np.concatenate(np.stack(column, 1)) for column in zip(*steps, strict=True))
+        return dict(zip(COLUMNS, columns, strict=True))
 
     def value(self, gain: np.ndarray, gamma: float, std: float = 0.0, starts: np.ndarray | None = None) -> float:
         """J(π), from the true start distribution or from the given (N, 2) states."""

@@ -6,6 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminations", "truncations", "propensities")
+
 
 @dataclass(frozen=True)
 class TabularMDP:
@@ -39,8 +41,29 @@ class TabularMDP:
                 return greedy
             policy = greedy
 
+    def log(self, policy: np.ndarray, episodes: int, limit: int, seed: int = 0) -> dict[str, Any]:
+        """The arguments of `Dataset.from_arrays`, for episodes that are cut after `limit` steps."""
+        rng, edges = np.random.default_rng(seed), self.transitions.cumsum(-1)[..., :-1]
+        states, who, steps = _draw(rng, self.start.cumsum()[:-1], episodes), np.arange(episodes), []
+        for step in range(limit):
+            actions = _draw(rng, policy.cumsum(1)[states, :-1], len(who))
+            following = _draw(rng, edges[states, actions], len(who))
+            rewards = rng.normal(self.rewards[states, actions, following], self.reward_noise)
+            ended = self.terminal[following]
+            cut = ~ended & (step == limit - 1)
+            steps.append((who, states, actions, rewards, following, ended, cut, policy[states, actions]))
+            states, who = following[~ended], who[~ended]
+        who, *columns = map(np.concatenate, zip(*steps, strict=True))
+        order = np.argsort(who, kind="stable")
+        spaces = dict(zip(("observation_space", "action_space"), map(gym.spaces.Discrete, policy.shape), strict=True))
+        return {name: column[order] for name, column in zip(COLUMNS, columns, strict=True)} | spaces
+
     def _system(self, policy: np.ndarray, gamma: float) -> np.ndarray:
         return np.eye(len(self.start)) - gamma * np.einsum("sa,sat->st", policy, self.transitions) * ~self.terminal
+
+
+def _draw(rng: np.random.Generator, edges: np.ndarray, count: int) -> np.ndarray:
+    return (rng.random((count, 1)) > edges).sum(1)
 
 
 def random_mdp(states: int = 6, actions: int = 3, seed: int = 0) -> TabularMDP:
@@ -52,6 +75,17 @@ def random_mdp(states: int = 6, actions: int = 3, seed: int = 0) -> TabularMDP:
         terminal=np.arange(states) == states - 1,
         start=np.append(rng.dirichlet(np.ones(states - 1)), 0),
         reward_noise=0.3,
+    )
+
+
+def lures(means: np.ndarray, stages: int = 3) -> TabularMDP:
+    """A corridor in which action a pays `means[a]` with a noise of 1, and any action leads on four times in five."""
+    states = np.arange(stages + 1)
+    moves = 0.8 * (states[:, None] + 1 == states) + 0.2 * (states[:, None] == states)
+    moves[-1, -1] = 1
+    transitions = moves[:, None].repeat(len(means), 1)
+    return TabularMDP(
+        transitions, np.broadcast_to(means[:, None], transitions.shape), states == stages, 1.0 * (states == 0), 1.0
     )
 
 

@@ -8,9 +8,10 @@ from offrl_torch.data.episodes import PolicyFunction
 from offrl_torch.nets.policy import Policy
 from offrl_torch.trainers.brm import BRMEstimator
 from offrl_torch.trainers.dice import DICE
-from offrl_torch.trainers.estimator import LSTDQ, Estimator
+from offrl_torch.trainers.estimator import Estimator
 from offrl_torch.trainers.fqe import FQE
 from offrl_torch.trainers.intervals import BiLevelInterval, MinimaxInterval, VersionSpace
+from offrl_torch.trainers.lstdq import LSTDQ
 from offrl_torch.trainers.model_estimator import ModelEstimator
 from offrl_torch.trainers.mql import MQL
 from offrl_torch.trainers.mwl import MWL

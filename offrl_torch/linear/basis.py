@@ -81,6 +81,10 @@ class Basis:
         """Each transition's share in the regression's fit at its own pair: 1/n(s, a) for a table."""
         raise NotImplementedError
 
+    def values(self, theta: np.ndarray, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """f at any pairs, with actions as `Codec.action_vectors` gives them."""
+        raise NotImplementedError
+
     def bonuses(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """sqrt(φᵀ(n·Σ + I)⁻¹φ) at the given pairs: the survey's Eq 47, without its β."""
         raise NotImplementedError

@@ -33,7 +33,7 @@ class End:
         """
         miss = self.miss if epsilon is not None else self.miss / 2
         radius = np.quantile(self._noise_norms, 1 - miss) if epsilon is None else epsilon**0.5
-        starts = ndtri(1 - miss) * self.solution.start_values.std() / len(self.solution.start_values) ** 0.5
+        starts = ndtri(1 - miss) * self.bootstrap.starts(self.solution.start_values).std()
         if self.game:
             move = self.game.best(self.sign, lambda weights: float(radius * np.linalg.norm(weights)))
             value, norm = move.value, self._norm(self.tests.mean(self.tests.logged(move.weights)))
@@ -51,7 +51,7 @@ class End:
             errors = basis.data.rewards + basis.discounts * values[basis.there] - basis.logged(move.q)
             stage = Stage(self.tests.logged(move.weights), errors)
             value, spread = move.value, influence(basis, values[basis.starts], [stage])
-        return value, float(ndtri(1 - self.miss)) * spread.standard_error
+        return value, float(ndtri(1 - self.miss)) * spread.standard_error(basis.data.clusters)
 
     def bilevel(self, detection: Detection, penalty: float) -> tuple[float, float]:
         """The end of Zhou's value interval, Eq 3, and the σ_n that makes it one of a confidence interval.

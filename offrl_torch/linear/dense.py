@@ -137,8 +137,11 @@ class DenseBasis(Basis):
         root = self.penalty(beta, floor)
         return 0.0 if root is None else self.widths(root)
 
+    def values(self, theta: np.ndarray, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return self.features.values(theta, observations, actions)
+
     def bonuses(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(Block(self.features, observations).at(actions) @ self.bonus_root, axis=1)
+        return np.linalg.norm(self.values(self.bonus_root, observations, actions), axis=1)
 
     def off_data(self) -> np.ndarray:
         return self.widths(self._void) if self._void.size else np.zeros((len(self.states), len(self.features.choices)))

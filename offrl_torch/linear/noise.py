@@ -21,9 +21,9 @@ class Influence(NamedTuple):
     terms: np.ndarray  # each episode's share of the error
     hidden: float  # the variance that the terms do not show
 
-    @property
-    def standard_error(self) -> float:
-        return float(np.sqrt(self.terms @ self.terms + self.hidden))
+    def standard_error(self, clusters: np.ndarray) -> float:
+        sums = np.bincount(clusters, self.terms)
+        return float(np.sqrt(sums @ sums * len(sums) / max(len(sums) - 1, 1) + self.hidden))
 
     @classmethod
     def mean(cls, parts: "list[Influence]") -> "Influence":
@@ -50,7 +50,7 @@ def pooled_deviation(basis: Basis, errors: np.ndarray) -> float:
 
 
 class Bootstrap:
-    """A multiplier bootstrap over episodes. Its draws of the start states' and of each stage's noise go together."""
+    """A multiplier bootstrap over episodes, or their groups. Its draws of the start states' and of each stage's noise go together."""
 
     def __init__(self, basis: Basis, seed: int) -> None:
         self.basis, self.seed = basis, seed
@@ -65,13 +65,14 @@ class Bootstrap:
     def errors(self, errors: np.ndarray, tests: Basis) -> Iterator[np.ndarray]:
         """Blocks of draws of E_n[ψ·δ(Q^π)], one a column, for the features ψ of `tests`."""
         basis, episodes = self.basis, self.basis.data.row_episodes
-        shown = 1 - 1 / len(basis.starts)  # fitted errors sum to 0, which hides one episode's worth
+        shown = 1 - 1 / (basis.data.clusters.max() + 1)  # fitted errors sum to 0, which hides one cluster's worth
         unseen = np.sqrt(basis.leverages * pooled_deviation(basis, errors) ** 2 + (1 - shown) * errors**2)
         for multipliers, rng in self._multipliers():
             signs = 2.0 * rng.integers(2, size=(len(errors), multipliers.shape[1]), dtype=np.int8) - 1
             yield tests.mean(errors[:, None] * multipliers[episodes] + unseen[:, None] * signs)
 
     def _multipliers(self) -> Iterator[tuple[np.ndarray, np.random.Generator]]:
+        clusters = self.basis.data.clusters
         for block, size in enumerate(self.sizes):
             rng = np.random.default_rng([self.seed, block])
-            yield rng.normal(size=(len(self.basis.starts), size)), rng
+            yield rng.normal(size=(clusters.max() + 1, size))[clusters], rng

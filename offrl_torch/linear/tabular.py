@@ -62,8 +62,11 @@ class TabularBasis(Basis):
     def leverages(self) -> np.ndarray:
         return 1 / self.counts[self.pairs]
 
+    def values(self, theta: np.ndarray, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return (self.table(theta)[observations - self.states[0]] * actions).sum(1)
+
     def bonuses(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return (self._bonuses[observations - self.states[0]] * actions).sum(1)
+        return self.values(self._bonuses, observations, actions)
 
     def penalties(self, beta: float, floor: float) -> np.ndarray:
         return beta * self._bonuses - floor * self.off_data()

@@ -61,16 +61,20 @@ class Dynamics(nn.Module):
         return (losses + going_on * misses).mean(-1).sum()
 
     def forward(self, observations: Tensor, actions: Tensor) -> Step:
-        """From (B, O) or (E, B, O) observations, and (1 or E, B, A) actions."""
+        """From (1 or E, B, A) actions, and (E, B, O) observations or (B, O) ones, whose noise is then shared too."""
         reward, end, following = self._predict(observations, actions)
         (centre, spread), (least, most) = self.moments, self.limits
         discounts = self.gamma * (1 - self.can_end * end.sigmoid())
         rewards = (centre[0] + spread[0] * reward).clamp(least[0], most[0]) - (1 - discounts) * self.centre
         if self.states:
-            gumbel = -(-torch.rand(following.shape, device=end.device).clamp(min=1e-20).log()).log()
+            gumbel = -(
+                -torch.rand(following.shape[-observations.dim() :], device=end.device).clamp(min=1e-20).log()
+            ).log()
             return Step(rewards, discounts, (following + gumbel).argmax(-1, keepdim=True).float())
         mean, log_std = self._gaussian(following)
-        change = centre[1:] + spread[1:] * (mean + log_std.exp() * torch.randn(mean.shape, device=end.device))
+        change = centre[1:] + spread[1:] * (
+            mean + log_std.exp() * torch.randn(mean.shape[-observations.dim() :], device=end.device)
+        )
         return Step(rewards, discounts, (observations + change).clamp(least[1:], most[1:]))
 
     def _predict(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -17,6 +17,7 @@ from offrl_torch.data.codec import Codec
 from offrl_torch.nets.layers import Layer
 
 FeatureFunction = Callable[..., Any]  # of observations, or of observations and actions
+ROWS_AT_ONCE = 2048
 GRID, CLOUD = 21, 64  # the choices of a linear policy with one continuous action, and with several
 MOST_FEATURES = 1024  # that the library makes, over all actions
 
@@ -58,6 +59,11 @@ class Features:
         if len(rows) != len(observations):
             raise ValueError(f"features gave {len(rows)} rows for {len(observations)} observations")
         return rows.reshape(len(rows), -1).astype(float)
+
+    def values(self, theta: np.ndarray, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """φ(s, a)ᵀθ, where θ may have columns."""
+        chunks = [slice(at, at + ROWS_AT_ONCE) for at in range(0, len(actions), ROWS_AT_ONCE)]
+        return np.concatenate([Block(self, observations[at]).at(actions[at]) @ theta for at in chunks])
 
     def stored(self) -> storage.Stored:
         parts = [layer.stored() for layer in self.layers]

@@ -80,10 +80,12 @@ class FittedCritic(Fitted):
 
     def _each(self, observations: ArrayLike, actions: ArrayLike) -> np.ndarray:
         rows, vectors, single = self.codec.pairs(observations, actions)
-        values = self._members(with_clock(rows, 0) if self.codec.horizon else rows, vectors)
+        values = self.members_at(with_clock(rows, 0) if self.codec.horizon else rows, vectors)
         return values[:, 0] if single else values
 
-    def _members(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        codec = self.codec
+    def members_at(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Each member's output, shape (E, N), at checked observations and `Codec.action_vectors`."""
+        codec, critic = self.codec, Critic(self.net, self.codec.discrete)
         encoded = torch.from_numpy(actions if codec.discrete else codec.encode_actions(actions)).float()
-        return Critic(self.net, codec.discrete)(self._encode(observations), encoded).double().numpy()
+        chunks = zip(self._encode(observations).split(4096), encoded.split(4096), strict=True)
+        return torch.cat([critic(*chunk) for chunk in chunks], 1).double().numpy()

@@ -13,8 +13,6 @@ from offrl_torch.nets.features import Block, Features
 from offrl_torch.nets.fitted import FittedCritic
 from offrl_torch.nets.policy import Policy
 
-ROWS_AT_ONCE = 4096
-
 
 class LinearPolicy(Policy):
     """Its members score each of the features' choices by φᵀθ, less the width |φᵀ·penalty| if there is one."""
@@ -70,7 +68,5 @@ class LinearCritic(FittedCritic):
     def stored(self) -> storage.Stored:
         return super().stored().merged(self.features.stored())
 
-    def _members(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        chunks = [slice(at, at + ROWS_AT_ONCE) for at in range(0, len(actions), ROWS_AT_ONCE)]
-        thetas = self.net.entries.numpy()
-        return np.hstack([thetas @ Block(self.features, observations[at]).at(actions[at]).T for at in chunks])
+    def members_at(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return self.features.values(self.net.entries.numpy().T, observations, actions).T

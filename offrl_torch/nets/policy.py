@@ -1,13 +1,15 @@
 """The policy that is judged and deployed: raw observations in, valid actions out."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from offrl_torch import storage
 from offrl_torch.data.codec import Codec
+from offrl_torch.data.provenance import Provenance
 from offrl_torch.data.timing import with_clock
 from offrl_torch.nets.distributions import Categorical, distribution
 from offrl_torch.nets.ensembles import Ensemble
@@ -28,6 +30,7 @@ class Policy(Fitted):
     """
 
     kind = "policy"
+    provenance: Provenance | None = None  # the episodes that it was trained on; format 1 did not record them
 
     def __init__(
         self,
@@ -42,6 +45,18 @@ class Policy(Fitted):
         super().__init__(codec, net, output=output, seed=seed, horizon=horizon, anchor=anchor)
         self.output, self.horizon, self.anchor = output, horizon, anchor
         self.reset(seed)
+
+    def stored(self) -> storage.Stored:
+        record = self.provenance._asdict() if self.provenance else {}
+        tensors = {f"episodes/{name}": torch.from_numpy(column) for name, column in record.items()}
+        return super().stored().merged(storage.Stored(tensors, {}))
+
+    @classmethod
+    def restore(cls, stored: storage.Stored, **more: Any) -> Self:
+        policy = super().restore(stored, **more)
+        if record := stored.under("episodes/"):
+            policy.provenance = Provenance(**{name: column.numpy() for name, column in record.items()})
+        return policy
 
     @property
     def actions(self) -> np.ndarray:

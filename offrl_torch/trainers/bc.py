@@ -6,13 +6,13 @@ from pydantic import PositiveFloat, PositiveInt
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import Settings
+from offrl_torch.engine.settings import LearnerSettings
 from offrl_torch.engine.trainer import Learner
 from offrl_torch.nets.ensembles import Table
 from offrl_torch.objectives.baselines import action_distance
 
 
-class BCSettings(Settings):
+class BCSettings(LearnerSettings):
     steps: PositiveInt = 10_000
     lr: PositiveFloat = 1e-3
     """Adam's learning rate."""

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import Settings, Share, Widths
+from offrl_torch.engine.settings import LearnerSettings, Share, Widths
 from offrl_torch.engine.trainer import Learner, Update
 from offrl_torch.nets.distributions import LOG_STD
 from offrl_torch.nets.ensembles import frozen_copy, track
@@ -22,7 +22,7 @@ from offrl_torch.objectives.baselines import conservative_gap, squashed_gaussian
 from offrl_torch.objectives.bellman import regression_loss, td_target
 
 
-class CQLSettings(Settings):
+class CQLSettings(LearnerSettings):
     hidden: Widths = (256, 256, 256)
     alpha: NonNegativeFloat = 5.0
     """The weight of the conservative term, in root-mean-square rewards."""

@@ -4,7 +4,7 @@ That class is a table, the user's features, or the last layers of the networks t
 """
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.episodes import PolicyFunction
 from offrl_torch.data.packed import Batch
-from offrl_torch.data.timing import TimedDataset
+from offrl_torch.data.timing import TimedDataset, with_clock
 from offrl_torch.data.units import Units
 from offrl_torch.engine import classes, devices
 from offrl_torch.engine.acceleration import Metrics
@@ -51,6 +51,8 @@ class Estimator(Trainer[FittedCritic]):
     settings: EstimatorSettings
     closed_forms = ("tabular", "linear")
     compile_from = 10_000
+    arguments: ClassVar[tuple[str, ...]] = ()  # of its own, beside its settings
+    shared_basis: Basis | None = None  # that of another closed form with the same data and settings
     asked: Tensor
 
     def __init__(self, data: Dataset, policy: Policy | PolicyFunction, **settings: Any) -> None:
@@ -68,13 +70,12 @@ class Estimator(Trainer[FittedCritic]):
 
     def build_networks(self) -> list[Critic]:
         """Makes the modules and optimisers, and returns the networks whose last layers are the linear class."""
-        raise ValueError(f"{type(self).__name__} is a closed form: use net=linear, or pass a network as features")
+        raise NotImplementedError
 
     def layers(self, logs: Dataset) -> list[Layer]:
         """The features of a run with networks."""
         sources = [Fitted(self.codec, critic.net) for critic in self._sources]
-        layers = [classes.last_layer(source, logs, len(sources)) for source in sources]
-        return layers or classes.features(logs, self.codec, None, self.settings.seed).layers
+        return [classes.last_layer(source, logs, len(sources)) for source in sources]
 
     def value(self, basis: Basis, solutions: list[Solution]) -> tuple[float, dict[str, float]]:
         """J(π), and any diagnostics of the method's own."""
@@ -84,6 +85,16 @@ class Estimator(Trainer[FittedCritic]):
         weights = self.per_step * np.mean([solution.weights for solution in solutions], 0)
         thetas = [basis.filled_critic(solution.qs[0]) for solution in solutions]
         return basis.critic(np.stack([*thetas, weights]), weighted=True, **facts)
+
+    def q_at(self, member: int, observations: np.ndarray, actions: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """After `fit`, one member's critic at any pairs and steps, with actions as `Codec.action_vectors`."""
+        qs, values = self.solutions[member].qs, np.zeros(len(steps))
+        observations = with_clock(observations, steps) if self.codec.horizon else observations
+        stages = steps * bool(self._steps_solved)
+        for stage in np.unique(stages[stages < len(qs)]):
+            rows = stages == stage
+            values[rows] = self.basis.values(self.basis.filled_critic(qs[stage]), observations[rows], actions[rows])
+        return values
 
     # The rest.
 
@@ -118,7 +129,7 @@ class Estimator(Trainer[FittedCritic]):
         if self._final:
             return self._final
         with devices.own_randomness(self.device, self.settings.seed):
-            self.basis = self.make_basis(choosing=False) if self.exact else self._last_layers()
+            self.basis = (self.shared_basis or self.make_basis(choosing=False)) if self.exact else self._last_layers()
             self.plans = self._plans()
             self.solutions = [self._solution(plan) for plan in self.plans]
             found, own = self.value(self.basis, self.solutions)
@@ -201,14 +212,3 @@ CURVES = {
     "effective_share": "weights/effective_share",
     "lower": "value/lower",
 }
-
-
-class LSTDQ(Estimator):
-    """The closed form alone. For a Box, its default features are random Fourier ones."""
-
-    schema = EstimatorSettings
-
-    def __init__(self, data: Dataset, policy: Policy | PolicyFunction, **settings: Any) -> None:
-        if settings.get("net", "auto") == "auto":
-            settings["net"] = "linear"
-        super().__init__(data, policy, **settings)

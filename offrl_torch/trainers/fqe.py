@@ -1,83 +1,46 @@
 """Fitted Q evaluation (survey, section 3): regress a critic on its own backups under a fixed policy."""
 
-import math
 from typing import Any
 
-import torch
-from pydantic import PositiveFloat, PositiveInt
-from torch import Tensor
+import numpy as np
+from pydantic import PositiveInt
 
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.optimiser import Adam
+from offrl_torch.data.timing import with_clock
 from offrl_torch.linear.basis import Basis
 from offrl_torch.linear.iteration import fitted_evaluation
 from offrl_torch.linear.lstdq import Solution
-from offrl_torch.nets.ensembles import frozen_copy, track
 from offrl_torch.nets.fitted import FittedCritic
-from offrl_torch.nets.roles import Critic
-from offrl_torch.objectives.bellman import regression_loss, td_target
-from offrl_torch.trainers.estimator import Estimator, EstimatorSettings
-
-UPDATES_A_BACKUP = 4  # the least that the default budget allows
-START_DRAWS = 8192  # a stochastic continuous policy is sampled at least this often over the start states
+from offrl_torch.trainers.lstdq import LSTDQ, LSTDQSettings
 
 
-class FQESettings(EstimatorSettings):
+class FQESettings(LSTDQSettings):
     steps: PositiveInt = 10_000
     """The number of updates, or of a linear class's rounds. The default grows for horizons beyond 250 steps."""
-    horizons: PositiveFloat = 10.0
-    """How many horizons of backups the target network makes in the run. Too few leave the value near its start."""
     initial: float = 0.0
     """Every coefficient of a linear class's first critic."""
 
 
-class FQE(Estimator):
+class FQE(LSTDQ):
     """A mixture gets one critic for each member. A network's value is its own: the last layer only gives weights."""
 
     schema = FQESettings
     settings: FQESettings
-
-    def updates_for(self, budget: int) -> int:
-        gamma = self.settings.gamma
-        # The policy's horizon: it may well outlast the logged episodes.
-        self.longest = min(5 * self.span, 1 / (1 - gamma) if gamma < 1 else math.inf, self.horizon or math.inf)
-        if budget == self.settings.steps and "steps" not in self.settings.model_fields_set:
-            self.budget = max(budget, math.ceil(UPDATES_A_BACKUP * self.settings.horizons * self.longest))
-            self.settings = self.settings.model_copy(update={"steps": self.budget})
-        return super().updates_for(self.budget)
-
-    def build_networks(self) -> list[Critic]:
-        self.critic = self.blank_critic(members=self.pi.members)
-        self.target = frozen_copy(self.critic)
-        self.optimiser = Adam(self.critic, lr=self.settings.lr, decay_steps=self.steps)
-        self.target_rate = min(1.0, max(0.01, self.settings.horizons * self.longest / self.steps))
-        return [self.critic]
-
-    def update(self, batch: Batch) -> Metrics:
-        next_values = self._value(self.target, batch.rows + 1).clamp(self.low, self.high)
-        targets = td_target(batch.rewards, batch.discounts, next_values)
-        loss = self.optimiser.minimise(regression_loss(self.critic(batch.observations, batch.actions), targets))
-        track(self.target, self.critic, self.target_rate)
-        return {"loss/critic": loss}
 
     def value(self, basis: Basis, solutions: list[Solution]) -> tuple[float, dict[str, float]]:
         if self.exact:
             for solution in solutions if self.features and not self.horizon else ():
                 solution.qs = [fitted_evaluation(solution, self.settings.initial, self.budget, self.units.scale)]
             return super().value(basis, solutions)
-        starts = self.packed.start_rows
-        if self.pi.limits is not None:
-            starts = starts.repeat(-(-START_DRAWS // len(starts)))
-        found = torch.cat([self._value(self.critic, rows) for rows in starts.split(4096)], 1).mean()
         error = self.probe(lambda rows, observations: self.pi.draw(rows), self.critic)["bellman/error"]
-        return self.units.decode(float(found)), {"bellman_error": error}
+        return self.network_value(), {"bellman_error": error}
 
     def critic_of(self, basis: Basis, solutions: list[Solution], **facts: Any) -> FittedCritic:
         if self.exact:
             return super().critic_of(basis, solutions, **facts)
         return FittedCritic(self.codec, self.critic.net, self.units.centre, self.units.scale, **facts)
 
-    def _value(self, critic: Critic, rows: Tensor) -> Tensor:
-        """q(s, π), shape (M, B)."""
-        return critic.each(self.packed.states.index_select(0, rows), self.pi.draw(rows)[:, None])[:, 0]
+    def q_at(self, member: int, observations: np.ndarray, actions: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        if self.exact:
+            return super().q_at(member, observations, actions, steps)
+        rows = with_clock(observations, steps) if self.codec.horizon else observations
+        return self.units.decode(self.product().members_at(rows, actions)[member])

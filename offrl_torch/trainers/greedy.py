@@ -16,7 +16,7 @@ from offrl_torch.data.packed import Batch
 from offrl_torch.data.units import Units
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import Settings, Share, Widths
+from offrl_torch.engine.settings import LearnerSettings, Share, Widths
 from offrl_torch.engine.trainer import Learner, Update
 from offrl_torch.linear.planning import Planner
 from offrl_torch.nets.distributions import Categorical
@@ -33,7 +33,7 @@ ACTOR_EVERY = 2
 TABLE_TOLERANCE, LINEAR_TOLERANCE = 1e-10, 1e-5  # of the spread of returns
 
 
-class GreedySettings(Settings):
+class GreedySettings(LearnerSettings):
     steps: PositiveInt = 15_000
     hidden: Widths = (128, 128)
     lr: PositiveFloat = 1e-3

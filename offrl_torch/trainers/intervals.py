@@ -31,6 +31,7 @@ class IntervalEstimator(BRMEstimator):
     """Its critic's diagnostics hold `lower` and `upper`. Its value is LSTDQ's, brought inside them."""
 
     settings: IntervalSettings
+    arguments = ("weight_features",)
 
     def __init__(
         self,

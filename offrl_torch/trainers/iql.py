@@ -10,7 +10,7 @@ from torch import nn
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import Settings, Share
+from offrl_torch.engine.settings import LearnerSettings, Share
 from offrl_torch.engine.trainer import Learner
 from offrl_torch.nets.distributions import LOG_STD, Gaussian
 from offrl_torch.nets.ensembles import frozen_copy, track
@@ -18,7 +18,7 @@ from offrl_torch.objectives.baselines import advantage_weighted_loss, expectile_
 from offrl_torch.objectives.bellman import regression_loss, td_target
 
 
-class IQLSettings(Settings):
+class IQLSettings(LearnerSettings):
     lr: PositiveFloat = 3e-4
     """The learning rate of every network. The actor's falls to 0."""
     expectile: Annotated[float, Field(gt=0, lt=1)] = 0.7

@@ -1,11 +1,11 @@
 """Pessimistic model-based optimisation (survey, section 4.7): the best policy against the models that fit the data.
 
-For a table those are the models within a likelihood bound. For networks they are the members of an ensemble, each
-with a critic of its own, and the policy answers the least kind of them at each state.
+For a table those are the models within a likelihood bound. For networks they are those whose backups lie within a
+multiple of an ensemble's disagreement, pair by pair.
 """
 
 import math
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -17,14 +17,13 @@ from offrl_torch.data.packed import Batch
 from offrl_torch.data.units import Units
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import Share
+from offrl_torch.engine.settings import LearnerSettings, Share, Widths
 from offrl_torch.engine.trainer import Learner, Update
 from offrl_torch.linear.models import ModelSet, Objective, best_policy
 from offrl_torch.linear.tabular import TabularBasis, logits
 from offrl_torch.nets.distributions import Categorical
 from offrl_torch.nets.ensembles import frozen_copy, track
 from offrl_torch.nets.policy import Policy
-from offrl_torch.nets.roles import Actor, Critic
 from offrl_torch.objectives.baselines import action_distance
 from offrl_torch.objectives.bellman import regression_loss, td_target
 from offrl_torch.objectives.improvement import improvement_loss
@@ -33,27 +32,34 @@ from offrl_torch.trainers.model_estimator import ModelEstimator, ModelSettings, 
 
 FITTING_SHARE = 0.4  # of the run
 TABLE_ROUNDS = 100
+EXPLORATION = 0.3  # the noise on continuous actions, in half ranges
 RESTART = 0.3  # the chance that an imagined walk starts again from a logged state
 
 
-class ModelBasedSettings(ModelSettings):
-    steps: PositiveInt = 12_000
+class ModelBasedSettings(ModelSettings, LearnerSettings):
+    steps: PositiveInt = 15_000
+    hidden: Widths = (128, 128)
     batch_size: PositiveInt = 128
     objective: Objective = "absolute"
     """What counts in the worst model: the value, the lead over `reference`, or for a table the regret."""
     level: Annotated[float, Field(gt=0, lt=1)] = 0.95
     """For a table, the chance that the set of models holds the true reward, and the true moves, of a pair."""
+    caution: NonNegativeFloat = 2.0
+    """For networks, how many standard deviations of the ensemble's backups the worst model is from their mean."""
+    lr: PositiveFloat = 1e-3
+    """The critic's first learning rate."""
     actor_lr: PositiveFloat = 1e-3
     """The actor's first learning rate."""
     target_rate: Share = 0.1
     """How far the target critics move in an update."""
-    regularisation: NonNegativeFloat = 0.0
+    regularisation: NonNegativeFloat = 1.0
     """The weight of the actor's distance from the logged action, against the critics' typical gap between actions."""
 
 
 class ModelBased(Learner):
     schema = ModelBasedSettings
     settings: ModelBasedSettings
+    discrete_defaults: ClassVar[dict[str, Any]] = {"regularisation": 0.0}
     closed_forms = ("tabular",)
     estimator = ModelEstimator
     compile_from = 3_000
@@ -96,15 +102,13 @@ class ModelBased(Learner):
             self.register_buffer("worst", torch.zeros((), dtype=torch.float64))
             return
         self.fitting = math.ceil(FITTING_SHARE * self.steps)
-        self.dynamics, self.actor = make_dynamics(self, settings), self.make_actor(layer_norm=True)
+        self.dynamics, self.actor = make_dynamics(self, self.packed, settings.members), self.make_actor(layer_norm=True)
         self.reference = frozen_copy(self.actor)
         self.fitter = Adam(self.dynamics, self.actor, lr=settings.model_lr, decay_steps=self.fitting)
-        critics = [self.make_critic(members=settings.members, layer_norm=True) for _ in self._policies()]
-        for critic in critics:
-            critic.net.scale_outputs(0.0)
-        self.critics, self.targets = torch.nn.ModuleList(critics), torch.nn.ModuleList(map(frozen_copy, critics))
-        self.critic, planning = critics[0], max(self.steps - self.fitting, 1)
-        self.optimiser = Adam(self.critics, lr=settings.lr, decay_steps=planning)
+        self.critic, planning = self.make_critic(layer_norm=True), max(self.steps - self.fitting, 1)
+        self.critic.net.scale_outputs(0.0)
+        self.target = frozen_copy(self.critic)
+        self.optimiser = Adam(self.critic, lr=settings.lr, decay_steps=planning)
         self.actor_optimiser = Adam(self.actor, lr=settings.actor_lr, decay_steps=planning)
         self.register_buffer("walkers", self.packed.sample(settings.batch_size).observations.clone())
 
@@ -132,24 +136,33 @@ class ModelBased(Learner):
         return {"loss/model": model_loss.detach(), "loss/clone": clone_loss.detach()}
 
     def update(self, batch: Batch) -> Metrics:
-        """Each member's critics learn from that member's steps, at logged states and a few imagined steps on."""
+        """The critic learns from the logged step, and from imagined ones at logged states and a few steps on."""
+        settings = self.settings
         with torch.no_grad():
-            restart = torch.rand(len(batch.rows), 1, device=self.device) < RESTART
-            states = torch.where(restart, batch.observations, self.walkers)
-            actions = self._explore(states, batch.actions)
-            step = self.dynamics(states, actions[None])
+            states = torch.where(self._coins(RESTART), batch.observations, self.walkers)
+            own, signs = self._explore(states)
+            step = self.dynamics(states, own[None])
             self.walkers.copy_(torch.where(step.discounts[0, :, None] > 0.5, step.next_observations[0], states))
-            targets = []
-            for policy, target in zip(self._policies(), self.targets, strict=True):
-                chosen = policy(step.next_observations.flatten(0, 1)).mean.view(*step.rewards.shape, -1)
-                values = target.each(step.next_observations, chosen[:, None])[:, 0].clamp(self.low, self.high)
-                targets.append(td_target(step.rewards, step.discounts, values))
-        values = torch.cat([critic(states, actions) for critic in self.critics])
-        critic_loss = self.optimiser.minimise(regression_loss(values, torch.cat(targets)))
-        track(self.targets, self.critics, self.settings.target_rate)
-        loss = self._actor_loss(states, values.detach()[: self.settings.members])
-        if self.settings.regularisation:
-            loss = loss + self.settings.regularisation * self._distances(batch.observations, batch.actions).mean()
+            following = torch.cat([batch.next_observations, step.next_observations.flatten(0, 1)])
+            values = (
+                self.target(following, self.actor(following).mode()).view(-1, len(states)).clamp(self.low, self.high)
+            )
+            backups = td_target(step.rewards, step.discounts, values[1:])
+            imagined = backups.mean(0) + signs * settings.caution * backups.std(0, correction=0)
+            targets = torch.cat(
+                [td_target(batch.rewards, batch.discounts, values[0]), imagined.clamp(self.low, self.high)]
+            )
+        values = self.critic(torch.cat([batch.observations, states]), torch.cat([batch.actions, own]))
+        critic_loss = self.optimiser.minimise(regression_loss(values, targets))
+        track(self.target, self.critic, settings.target_rate)
+
+        pi = self.actor(states)
+        if isinstance(pi, Categorical):
+            loss = -pi.log_prob(Categorical(self.critic.choices(states)[0].detach()).mode()).mean()
+        else:
+            loss = improvement_loss(self.critic(states, pi.mean), values[:, len(states) :])
+        if settings.regularisation:
+            loss = loss + settings.regularisation * self._distances(batch.observations, batch.actions).mean()
         return {"loss/critic": critic_loss, "loss/actor": self.actor_optimiser.minimise(loss)}
 
     def product(self) -> Policy:
@@ -161,26 +174,21 @@ class ModelBased(Learner):
     def curves(self, product: Policy) -> dict[str, float]:
         return {} if self.exact else super().curves(product)
 
-    def _policies(self) -> list[Actor]:
-        return [self.actor, self.reference] if self.settings.objective == "relative" else [self.actor]
+    def _explore(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions near the actor's or the reference's, and which way the worst model errs on each.
 
-    def _explore(self, states: Tensor, logged: Tensor) -> Tensor:
-        """Half are the actor's actions with noise, and half are logged ones from anywhere."""
+        For the relative objective it flatters the reference, so where the two agree the errors cancel.
+        """
+        theirs = self._coins(0.5)
+        actions = torch.where(theirs, self.reference(states).mode(), self.actor(states).mode())
         if self.discrete:
-            choices = torch.rand(logged.shape, device=self.device)
-            return Categorical(choices + 0.5 * self.actor(states).mode()).mode()
-        own = (self.actor(states).mean + 0.3 * torch.randn(logged.shape, device=self.device)).clamp(-1, 1)
-        return torch.where(torch.rand(len(own), 1, device=self.device) < 0.5, own, logged)
+            actions = Categorical(torch.rand(actions.shape, device=self.device) + 0.3 * actions).mode()
+        else:
+            actions = (actions + EXPLORATION * torch.randn(actions.shape, device=self.device)).clamp(-1, 1)
+        return actions, torch.where(theirs[:, 0] & (self.settings.objective == "relative"), 1.0, -1.0)
 
-    def _actor_loss(self, states: Tensor, explored: Tensor) -> Tensor:
-        critics: list[Critic] = list(self.critics)  # type: ignore[arg-type]
-        with torch.no_grad():
-            baselines = critics[1](states, self.reference(states).mean) if len(critics) > 1 else 0 * explored
-        pi = self.actor(states)
-        if isinstance(pi, Categorical):
-            leads = (self.critic.choices(states).detach() - baselines[..., None]).amin(0)
-            return -pi.log_prob(Categorical(leads).mode()).mean()
-        return improvement_loss((self.critic(states, pi.mean) - baselines).amin(0), (explored - baselines).amin(0))
+    def _coins(self, chance: float) -> Tensor:
+        return torch.rand(self.settings.batch_size, 1, device=self.device) < chance
 
     def _distances(self, observations: Tensor, actions: Tensor) -> Tensor:
         pi = self.actor(observations)

@@ -8,89 +8,114 @@ from typing import Any
 import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
 
-from offrl_torch.data.packed import Batch
+from offrl_torch.data.codec import Codec
+from offrl_torch.data.packed import Batch, Packed
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import Settings, Widths
+from offrl_torch.engine.settings import Checked
 from offrl_torch.engine.trainer import Trainer
 from offrl_torch.linear.basis import Basis
 from offrl_torch.linear.lstdq import Solution
 from offrl_torch.nets.distributions import Categorical
 from offrl_torch.nets.dynamics import Dynamics
 from offrl_torch.nets.roles import Critic
-from offrl_torch.trainers.estimator import Estimator, EstimatorSettings
+from offrl_torch.trainers.lstdq import LSTDQ, LSTDQSettings
 from offrl_torch.trainers.target_policy import TargetPolicy
 
 SAMPLE = 1 << 18  # transitions that set the model's scales and limits
-ROLLOUTS, EARLY_ROLLOUTS = 1024, 32  # of each member, at the end of a run and during it
-NEGLIGIBLE = 1e-3  # a rollout ends when this much weight is left
+MODEL_BATCH = 128
+ROLLOUTS, EARLY_ROLLOUTS = 512, 16  # at least, in each member: at the end of a run, and during it
+MOST_STARTS = 4096
+NEGLIGIBLE = 3e-3  # rollouts end when this much weight is left, which then gets the data's typical value
 MOST_STEPS = 10_000
+VISITS_KEPT = 2048
 
 
-class ModelSettings(Settings):
-    hidden: Widths = (128, 128)
+class ModelSettings(Checked):
     members: PositiveInt = 4
     """The number of models in a network ensemble."""
     model_lr: PositiveFloat = 3e-3
     """The models' first learning rate. Every rate falls to 0."""
-    lr: PositiveFloat = 1e-3
-    """The critics' first learning rate."""
 
 
-def make_dynamics(trainer: Trainer[Any], settings: ModelSettings) -> Dynamics:
-    packed, terminal = trainer.packed, torch.from_numpy(trainer.data.terminations.nonzero()[0][:1024])
-    rows = torch.cat([packed.spread(packed.rows, SAMPLE).rows, packed.rows[terminal]])
-    return Dynamics(
-        trainer.codec.states, packed.batch(rows), settings.hidden, settings.members, settings.gamma, trainer.units
-    )
+def make_dynamics(trainer: Trainer[Any], packed: Packed, members: int) -> Dynamics:
+    settings = trainer.settings
+    terminal = torch.from_numpy(trainer.data.terminations.nonzero()[0][:1024])
+    sample = packed.batch(torch.cat([packed.spread(packed.rows, SAMPLE).rows, packed.rows[terminal]]))
+    return Dynamics(trainer.codec.states, sample, settings.hidden, members, settings.gamma, trainer.units)
 
 
-class ModelEstimatorSettings(ModelSettings, EstimatorSettings):
-    steps: PositiveInt = 6_000
+class ModelEstimatorSettings(ModelSettings, LSTDQSettings):
+    pass
 
 
-class ModelEstimator(Estimator):
-    """Its critic, weights and interval are those of LSTDQ on the default linear features."""
+class ModelEstimator(LSTDQ):
+    """Beside the models it trains LSTDQ's critic, which gives `q`, the weights and the sampling error."""
 
     schema = ModelEstimatorSettings
     settings: ModelEstimatorSettings
-    sees_steps = False
+    compile_from = 8_000
 
     def build_networks(self) -> list[Critic]:
-        self.dynamics = make_dynamics(self, self.settings)
-        self.optimiser = Adam(self.dynamics, lr=self.settings.model_lr, decay_steps=self.steps)
-        return []
+        self.plain_codec, self.plain = self.codec, self.packed
+        if self.horizon:  # dynamics do not depend on the step
+            self.plain_codec = Codec.fit(self.data)
+            self.plain = Packed(self.data, self.plain_codec, self.units, self.settings.gamma, self.device)
+        self.dynamics = make_dynamics(self, self.plain, self.settings.members)
+        self.model_optimiser = Adam(self.dynamics, lr=self.settings.model_lr, decay_steps=self.steps)
+        return super().build_networks()
 
     def update(self, batch: Batch) -> Metrics:
-        return {"loss/model": self.optimiser.minimise(self.dynamics.loss(batch))}
+        loss = self.model_optimiser.minimise(self.dynamics.loss(self.plain.sample(MODEL_BATCH)))
+        return super().update(batch) | {"loss/model": loss}
 
     def value(self, basis: Basis, solutions: list[Solution]) -> tuple[float, dict[str, float]]:
         if self.exact:
             return super().value(basis, solutions)
-        count = ROLLOUTS if self.finished else EARLY_ROLLOUTS
-        values = self._rollouts(-(-count // len(solutions)) * len(solutions), len(solutions))
-        return float(values.mean()), {"disagreement": float(values.std())}
+        starts = self.plain.spread(self.plain.start_rows, MOST_STARTS if self.finished else EARLY_ROLLOUTS).observations
+        starts = starts.repeat(-(-(ROLLOUTS if self.finished else 1) // len(starts)), 1)
+        values = self.units.decode(self._rollouts(starts).mean(1).double().cpu().numpy())
+        return float(values.mean()), {"disagreement": float(values.std()), "fqe_value": self.network_value()}
 
-    def _rollouts(self, count: int, policies: int) -> np.ndarray:
-        """The mean return in each model. An episode's chance of having ended is carried as a weight."""
-        codec, starts, device = self.codec, self.packed.start_rows, self.device
-        states = self.packed.states[starts[torch.arange(count, device=device) * len(starts) // count]]
-        states = states[torch.randperm(count).to(device)].expand(self.settings.members, -1, -1)
-        returns, weights = torch.zeros(states.shape[:2], device=device), torch.ones(states.shape[:2], device=device)
-        every = torch.arange(weights.numel(), device=device)
+    def _rollouts(self, starts: Tensor) -> Tensor:
+        """The return from each start in each model. The chance that an episode has ended is carried as a weight.
+
+        Also sets `visited`, a sample of the policy's occupancy: raw observations, and actions as vectors.
+        """
+        states = starts.expand(self.settings.members, -1, -1)
+        weights = torch.ones(states.shape[:2], device=self.device)
+        returns, visits, visited = torch.zeros_like(weights), 0.0, None
+        members = torch.randperm(weights.numel()).to(self.device) % self.pi.members
         for step in range(self.horizon or MOST_STEPS):
-            raw = codec.decode_observations(states.flatten(0, 1).cpu().numpy())
-            actions = TargetPolicy(self.policy, raw, codec, device, step).draw(every)[every % policies, every]
-            if self.discrete:
-                actions = Categorical(actions.log() - (-torch.rand_like(actions).log()).log()).mode()
+            actions = self._act(states.flatten(0, 1), members, step)
+            visits += float(weights.sum())
+            picks = torch.multinomial(weights.flatten(), VISITS_KEPT, replacement=True)
+            drawn = torch.cat([states.flatten(0, 1)[picks], actions[picks]], 1)
+            renewed = torch.rand(VISITS_KEPT, 1, device=self.device) < weights.sum() / visits
+            visited = drawn if visited is None else torch.where(renewed, drawn, visited)
             rewards, discounts, states = self.dynamics(states, actions.view(*weights.shape, -1))
             returns, weights = returns + weights * rewards, weights * discounts
             if weights.mean() < NEGLIGIBLE:
                 break
         else:
-            if not self.horizon and self.settings.gamma == 1:
-                raise ValueError("in the learned model this policy never terminates: use a gamma below 1")
             if self.horizon:  # what is left is worth 0, not the units' centre
                 returns = returns + weights * self.units.encode(0.0)
-        return self.units.decode(returns.mean(1).double().cpu().numpy())
+            elif self.settings.gamma == 1 and self.finished:
+                raise ValueError("in the learned model this policy never terminates: use a gamma below 1")
+        assert visited is not None
+        codec, (observations, taken) = self.plain_codec, np.split(visited.cpu().numpy(), [starts.shape[1]], 1)
+        self.visited = (
+            codec.decode_observations(observations),
+            taken if codec.discrete else codec.unscale_actions(taken),
+        )
+        return returns
+
+    def _act(self, states: Tensor, members: Tensor, step: int) -> Tensor:
+        raw, every = (
+            self.plain_codec.decode_observations(states.cpu().numpy()),
+            torch.arange(len(states), device=self.device),
+        )
+        actions = TargetPolicy(self.policy, raw, self.plain_codec, self.device, step).draw(every)[members, every]
+        return Categorical(actions.log() - (-torch.rand_like(actions).log()).log()).mode() if self.discrete else actions

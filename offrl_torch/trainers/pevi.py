@@ -4,7 +4,7 @@ With a network, φ is its last hidden layer. The policy is then an actor, which 
 """
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -16,10 +16,11 @@ from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.packed import Batch
 from offrl_torch.data.timing import with_clock
 from offrl_torch.data.units import step_noise
+from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.nets.ensembles import MLP, frozen_copy, track
 from offrl_torch.nets.policy import Policy
 from offrl_torch.nets.roles import Critic
-from offrl_torch.objectives.pessimism import elliptical_bonus
+from offrl_torch.objectives.pessimism import elliptical_bonus, relative_pessimism
 from offrl_torch.trainers.fqi import FQI, FQISettings
 
 REFRESHES = 60  # of a network's covariance, in a run
@@ -27,8 +28,10 @@ COVARIANCE_ROWS = 16_384
 
 
 class PEVISettings(FQISettings):
-    beta: NonNegativeFloat = 3.0
-    """The weight of the bonus, in units of the noise of one step's return."""
+    beta: NonNegativeFloat | None = None
+    """The weight of the bonus, in units of the noise of one step's return. By default 5, or 3 for a network."""
+    push: NonNegativeFloat = 2.0
+    """For a network, how hard the policy's own actions are also pushed down directly, in bonuses."""
 
 
 class LastLayerBonus(nn.Module):
@@ -71,10 +74,12 @@ class LastLayerBonus(nn.Module):
 class PEVI(FQI):
     schema = PEVISettings
     settings: PEVISettings
+    discrete_defaults: ClassVar[dict[str, Any]] = {"push": 0.5}
 
     def __init__(self, data: Dataset, **settings: Any) -> None:
         super().__init__(data, **settings)
-        self.beta, self.has_actor = self.settings.beta * step_noise(self.logs, self.settings.gamma), True
+        beta = (5.0 if self.exact else 3.0) if self.settings.beta is None else self.settings.beta
+        self.beta, self.has_actor = beta * step_noise(self.logs, self.settings.gamma), True
 
     def build(self) -> None:
         super().build()
@@ -86,6 +91,16 @@ class PEVI(FQI):
         super().after(done)
         if not self.exact and done % max(math.ceil(self.steps / REFRESHES), 10) == 0:
             self._refresh()
+
+    def critic_loss(self, batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:
+        """Regression leaves unlogged actions free, and their features like the logged ones'. The push parts them."""
+        loss, metrics = super().critic_loss(batch, values)
+        with torch.no_grad():
+            actions = self.actor(batch.observations).mode()
+            widths = self.width(batch.observations, actions)
+        pushed = widths * self.critic(batch.observations, actions).clamp(min=self.low)
+        lead = relative_pessimism(pushed, widths * values.clamp(min=self.low))
+        return loss / 2 + self.settings.push * self.beta / self.units.scale * lead, metrics
 
     def scores(self, critic: Critic, observations: Tensor, actions: Tensor) -> Tensor:
         return critic(observations, actions) - self._penalty(self.width(observations, actions))

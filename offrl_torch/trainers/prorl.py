@@ -16,7 +16,7 @@ from offrl_torch.data.packed import Batch
 from offrl_torch.data.units import Units, step_noise
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import Settings, Share, Widths
+from offrl_torch.engine.settings import LearnerSettings, Share, Widths
 from offrl_torch.engine.trainer import Learner
 from offrl_torch.linear.flows import regularised_weights
 from offrl_torch.nets.distributions import Gaussian
@@ -31,7 +31,7 @@ WEIGHT_CAP = 100.0
 LINEAR_ROUNDS = 500
 
 
-class PRORLSettings(Settings):
+class PRORLSettings(LearnerSettings):
     steps: PositiveInt = 15_000
     hidden: Widths = (128, 128)
     alpha: PositiveFloat = 0.1

@@ -13,7 +13,7 @@ from offrl_torch.data.packed import Batch
 from offrl_torch.data.units import Units
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import Settings
+from offrl_torch.engine.settings import LearnerSettings
 from offrl_torch.engine.trainer import Learner, Update
 from offrl_torch.linear.pessimism import Penalty, pessimistic_critic
 from offrl_torch.nets.ensembles import Coefficients, Table
@@ -29,7 +29,7 @@ CLONING_LR = 3e-3
 ROUNDS, TABLE_ROUNDS = 30, 200
 
 
-class SoftIterationSettings(Settings):
+class SoftIterationSettings(LearnerSettings):
     rounds: PositiveInt | None = None
     """The number of mirror steps. By default 30, or 200 for tables. A closed form's round is one update."""
     eta: PositiveFloat = 0.15

@@ -7,14 +7,14 @@ from torch import Tensor
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import Settings, Share
+from offrl_torch.engine.settings import LearnerSettings, Share
 from offrl_torch.engine.trainer import Learner, Update
 from offrl_torch.nets.ensembles import frozen_copy, track
 from offrl_torch.objectives.baselines import action_distance, regularised_actor_loss
 from offrl_torch.objectives.bellman import regression_loss, td_target
 
 
-class TD3Settings(Settings):
+class TD3Settings(LearnerSettings):
     lr: PositiveFloat = 3e-4
     """The learning rate of the actor and the critics."""
     target_rate: Share = 0.005

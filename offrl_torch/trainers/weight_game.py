@@ -7,11 +7,12 @@ on the root mean square of τ − t. `span` is the discounted length of a logged
 """
 
 import math
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from offrl_torch.data.packed import Batch
@@ -25,17 +26,20 @@ from offrl_torch.objectives.weights import best_weights, flow_violation, health
 from offrl_torch.trainers.minimax_iteration import MinimaxIteration, MinimaxSettings
 
 TRACKING_RATE = 0.01
+TOLERANCE = 0.2  # the Bellman error that λ may ask for, over one step's noise. Unlimited, the two feed each other
 
 
 class WeightGameSettings(MinimaxSettings):
     beta: PositiveFloat = 0.5
     """The weight of pessimism: the least λ in PSPI's units, or for a closed form the factor on the tolerance ε_n."""
+    correction: Annotated[float, Field(ge=0, le=1)] = 0.5
     weight_cap: PositiveFloat = 100.0
     """The largest weight of a network, where the logs' own is 1."""
 
 
 class WeightGame(MinimaxIteration):
     settings: WeightGameSettings
+    discrete_defaults: ClassVar[dict[str, Any]] = {"eta": 0.5, "lr": 1e-3}
     centred: bool  # whether t is the mean weight, or 0
     penalty: Tensor  # λ
     centre: Tensor  # t
@@ -51,8 +55,10 @@ class WeightGame(MinimaxIteration):
         self.register_buffer("centre", torch.tensor(float(self.centred), device=self.device))
         gamma = self.settings.gamma
         self.share = self.span * (1 - gamma) if gamma < 1 else 1.0  # turns τ into d_π/μ
+        noise = step_noise(self.data, gamma)
+        self.most_penalty = max(TOLERANCE * noise / self.units.scale / self.reach(), self.least_penalty)
         if self.exact:  # about the norm of the true critic's projected Bellman error
-            self.noise = step_noise(self.data, gamma) * math.sqrt(self.basis.rank / len(self.data))
+            self.noise = noise * math.sqrt(self.basis.rank / len(self.data))
 
     def update(self, batch: Batch) -> Metrics:
         settings, (targets, backups) = self.settings, self.backups(batch)
@@ -63,7 +69,7 @@ class WeightGame(MinimaxIteration):
                 expected + self.penalty * shift
             )  # the part of the expected error that the bounds keep τ from answering
         # λ·∇L is the gradient of t·λ·H at the weight 1, plus that of half the squared error that τ does answer.
-        changes = backups - values.clamp(min=self.low)
+        changes = backups - values.clamp(self.low, self.high)
         pessimism = flow_violation(self.start_values(), self.centre, changes, self.span)
         kept = settings.correction
         bellman = minimax_bellman_loss(values, targets + kept * cut, backups, kept * (expected - cut))
@@ -98,7 +104,7 @@ class WeightGame(MinimaxIteration):
 
     def _track_multipliers(self, expected: Tensor, shift: Tensor) -> None:
         needed = expected.square().mean().sqrt() / self.reach()
-        self.penalty.lerp_(needed.clamp(min=self.least_penalty), TRACKING_RATE)
+        self.penalty.lerp_(needed.clamp(self.least_penalty, self.most_penalty), TRACKING_RATE)
         if self.centred and self.data.terminations.any():  # a fixed t would pay a bonus for staying alive
             longest = 1 / self.share if self.settings.gamma < 1 else self.settings.weight_cap
             self.centre.add_(TRACKING_RATE * shift.mean()).clamp_(0, longest)

@@ -1,0 +1,109 @@
+"""The importance-sampling estimators, as Findings. A mixture is worth the mean of its members."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from offrl_torch.evaluation import propensities
+from offrl_torch.evaluation.case import Candidate, Case
+from offrl_torch.evaluation.findings import Finding
+from offrl_torch.evaluation.importance import LARGEST_LOG, Episodes, bernstein_lower
+from offrl_torch.linear.noise import Influence
+from offrl_torch.trainers.estimator import Estimator
+from offrl_torch.trainers.fqe import FQE
+
+METHODS = ("is", "wis", "pdis", "wpdis", "dr", "wdr")
+FEWEST_EFFECTIVE = 10  # episodes; with fewer, the weights' own spread says nothing
+PROVED = (
+    "proved (empirical Bernstein), for independent episodes, right propensities and returns within the possible range"
+)
+
+
+def weighted_episodes(case: Case, policy: Candidate) -> list[Episodes]:
+    data, question = case.data, case.question
+    logs = propensities.log_likelihoods(policy, data, case.codec, question.bandwidth) - case.log_propensities
+    return [Episodes(data, member, question.gamma, question.horizon) for member in logs]
+
+
+def find(case: Case, policy: Candidate, method: str, critics: list[Estimator] | None = None) -> Finding:
+    """`critics` are the control variates of a doubly robust estimate, for each of two folds; by default FQE's."""
+    data, members, weighted = case.data, weighted_episodes(case, policy), method.startswith("w")
+    values, starts = (
+        np.tile(data.rewards[case.steps.rows], (len(members), 1)),
+        np.zeros((len(members), data.num_episodes)),
+    )
+    error = 0.0
+    if method.endswith("dr"):
+        _subtract_critic(case, policy, values, starts, critics)
+    elif len(case.cuts):
+        tails, error = case.tails(policy, data)
+        values[:, case.cuts] += tails
+    summed = Episodes.whole if method in ("is", "wis") else Episodes.per_decision
+    sums = [summed(episodes, row, weighted) for episodes, row in zip(members, values, strict=True)]
+    value = float(np.mean([each.value for each in sums]) + starts.mean())
+    terms = np.mean([each.terms for each in sums], 0) + (starts.mean(0) - starts.mean()) / data.num_episodes
+    hidden = (error * case.steps.discounts[case.cuts].sum() / data.num_episodes) ** 2
+
+    missing = np.mean([each.missing for each in sums], 0)
+    lost = float(np.diff(missing, prepend=0) @ case.question.gamma ** np.arange(len(missing)))
+    effective, (low, high) = float(np.mean([episodes.effective_size for episodes in members])), case.possible
+    reach = (
+        math.inf if effective < min(FEWEST_EFFECTIVE, 0.9 * data.num_episodes) else lost * (max(high, 0) - min(low, 0))
+    )
+    weights = np.mean([episodes.final_weights for episodes in members], 0)
+    facts = {"effective_size": effective, "largest_weight": float(weights.max()), "uncovered": float(missing[-1])}
+    finding = Finding(
+        value, Influence(terms, hidden), reach, reach, diagnostics=facts, weights=weights, notes=_notes(case)
+    )
+    return (
+        replace(finding, bounds=_bernstein(case, members), basis=PROVED)
+        if case.question.interval == "bernstein"
+        else finding
+    )
+
+
+def _subtract_critic(
+    case: Case, policy: Candidate, values: np.ndarray, starts: np.ndarray, critics: list[Estimator] | None
+) -> None:
+    """Turns rewards into Bellman errors, and fills in v(s0). Each half of the episodes takes the other half's critic."""
+    data, steps, question = case.data, case.steps, case.question
+    halves = propensities.folds(data, question.seed)
+    for fold, half in enumerate((halves, ~halves)):
+        critic = critics[fold] if critics else case.fit(FQE, policy, data.select(~half))
+        own = half[steps.episodes]
+        rows, at = steps.rows[own], steps.steps[own]
+        goes_on = question.gamma * ~data.terminations[rows] * (at + 1 != question.horizon)
+        for member in range(len(values)):
+            logged = critic.q_at(member, data.observations[rows], case.codec.action_vectors(data.actions[rows]), at)
+            values[member, own] += (
+                goes_on * case.state_values(critic, member, data.next_observations[rows], at + 1) - logged
+            )
+            starts[member, half] = case.state_values(critic, member, data.observations[rows[at == 0]], at[at == 0])
+
+
+def _bernstein(case: Case, members: list[Episodes]) -> tuple[float, float]:
+    """Each end weighs the returns' distance from that end of the range, which stays valid without full support."""
+    data, steps, (low, high) = case.data, case.steps, case.possible
+    if data.propensities is None or data.groups is not None:
+        raise ValueError("interval=bernstein needs logged propensities, and episodes without groups")
+    weights = np.mean([np.exp(episodes.logs[episodes.lasts].clip(max=LARGEST_LOG)) for episodes in members], 0)
+    cap, ends = (high - low) * max(math.sqrt(len(weights)) / 4, 1), []
+    for sign, edge in ((1, low), (-1, high)):
+        rewards = data.rewards[steps.rows]
+        rewards[case.cuts] += case.question.gamma * sign * min(sign * edge, 0 if case.question.horizon else math.inf)
+        gaps = (sign * (steps.total(rewards) - edge)).clip(0)
+        ends.append(edge + sign * bernstein_lower(weights * gaps, cap, (1 - case.question.level) / 2))
+    return ends[0], ends[1]
+
+
+def _notes(case: Case) -> tuple[str, ...]:
+    notes = []
+    if case.data.propensities is None:
+        notes.append("The logs have no propensities, so they were estimated, cross-fitted. That error is not counted.")
+    if not case.codec.discrete:
+        notes.append(
+            f"Importance sampling judged the policy with Gaussian noise of bandwidth {case.question.bandwidth:g} added, "
+            "truncated to the action bounds."
+        )
+    return tuple(notes)

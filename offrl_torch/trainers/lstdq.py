@@ -1,0 +1,68 @@
+"""LSTDQ (survey, section 5.4): the fixed point of FQE in a linear class, solved for directly.
+
+With networks, that class is the last layer of a critic that was trained by TD learning.
+"""
+
+import math
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+
+from offrl_torch.data.packed import Batch
+from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.engine.optimiser import Adam
+from offrl_torch.nets.ensembles import frozen_copy, track
+from offrl_torch.nets.roles import Critic
+from offrl_torch.objectives.bellman import regression_loss, td_target
+from offrl_torch.trainers.estimator import Estimator, EstimatorSettings
+
+UPDATES_A_BACKUP = 4  # the least that the default budget allows
+START_DRAWS = 8192  # a stochastic continuous policy is sampled at least this often over the start states
+
+
+class LSTDQSettings(EstimatorSettings):
+    steps: PositiveInt = 6_000
+    """The number of updates. The default grows for long horizons."""
+    horizons: PositiveFloat = 10.0
+    """How many horizons of backups the target network makes in the run. Too few leave the value near its start."""
+
+
+class LSTDQ(Estimator):
+    schema = LSTDQSettings
+    settings: LSTDQSettings
+
+    def updates_for(self, budget: int) -> int:
+        gamma = self.settings.gamma
+        # The policy's horizon: it may well outlast the logged episodes.
+        self.longest = min(5 * self.span, 1 / (1 - gamma) if gamma < 1 else math.inf, self.horizon or math.inf)
+        if budget == self.settings.steps and "steps" not in self.settings.model_fields_set:
+            self.budget = max(budget, math.ceil(UPDATES_A_BACKUP * self.settings.horizons * self.longest))
+            self.settings = self.settings.model_copy(update={"steps": self.budget})
+        return super().updates_for(self.budget)
+
+    def build_networks(self) -> list[Critic]:
+        self.critic = self.blank_critic(members=self.pi.members)
+        self.target = frozen_copy(self.critic)
+        self.optimiser = Adam(self.critic, lr=self.settings.lr, decay_steps=self.steps)
+        self.target_rate = min(1.0, max(0.01, self.settings.horizons * self.longest / self.steps))
+        return [self.critic]
+
+    def update(self, batch: Batch) -> Metrics:
+        next_values = self.policy_values(self.target, batch.rows + 1).clamp(self.low, self.high)
+        targets = td_target(batch.rewards, batch.discounts, next_values)
+        loss = self.optimiser.minimise(regression_loss(self.critic(batch.observations, batch.actions), targets))
+        track(self.target, self.critic, self.target_rate)
+        return {"loss/critic": loss}
+
+    def network_value(self) -> float:
+        """J(π) by the trained critic itself."""
+        starts = self.packed.start_rows
+        if self.pi.limits is not None:
+            starts = starts.repeat(-(-START_DRAWS // len(starts)))
+        values = torch.cat([self.policy_values(self.critic, rows) for rows in starts.split(4096)], 1)
+        return self.units.decode(float(values.mean()))
+
+    def policy_values(self, critic: Critic, rows: Tensor) -> Tensor:
+        """q(s, π), shape (M, B)."""
+        return critic.each(self.packed.states.index_select(0, rows), self.pi.draw(rows)[:, None])[:, 0]
