@@ -133,7 +133,7 @@ def pendulum() -> Family:
 
 
 def hopper(dataset: str) -> Family:
-    """The logger is a clone of the given dataset. The targets push less hard than it."""
+    """The logger is a clone of the given dataset. The near target is that clone, and the far one pushes less hard."""
     if not (path := CACHE / "hopper-clone.safetensors").exists():
         offrl.BC(offrl.load_dataset(dataset), hidden=(64, 64)).fit(5000).save(path)
     clone = offrl.load_policy(path)

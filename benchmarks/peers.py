@@ -7,6 +7,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 REQUIREMENTS = {
     "d3rlpy": ["torch==2.13.0", "d3rlpy==2.8.1", "mujoco", "imageio"],
+    "scope": ["torch==2.13.0", "d3rlpy==2.8.1", "scope-rl==0.2.1"],
     "torchrl": ["torch==2.13.0", "torchrl==0.15.0"],
     "jax": ["jax==0.10.2", "optax"],
 }

@@ -9,4 +9,7 @@ defaults:
 
 out: null # the run's folder; by default a new one under runs/
 resume: false # continue the run in `out`, with its own settings
-policy: null # for algo=fqe: the run or file of the policy to evaluate
+policy: null # for an estimator, such as algo=fqe: the run or file of the policy to evaluate
+reference: null # for algo=model algo.objective=relative: the run or file of the policy to beat
+horizon: null # for an estimator, fqi or pevi: count only the first steps of an episode
+episodes: 20 # rollouts, when the dataset has an environment; 0 for none

@@ -9,10 +9,14 @@ if TYPE_CHECKING:
     from offrl_torch.data.loading import load_dataset as load_dataset
     from offrl_torch.engine.run_folder import load_critic as load_critic
     from offrl_torch.engine.run_folder import load_policy as load_policy
+    from offrl_torch.evaluation.doubly_robust import doubly_robust as doubly_robust
     from offrl_torch.evaluation.estimate import Estimate as Estimate
     from offrl_torch.evaluation.estimate import evaluate as evaluate
+    from offrl_torch.evaluation.ranking import Ranking as Ranking
+    from offrl_torch.evaluation.ranking import rank as rank
     from offrl_torch.evaluation.rollouts import rollout as rollout
     from offrl_torch.nets.policy import Policy as Policy
+    from offrl_torch.report.page import write_report as write_report
     from offrl_torch.trainers.atac import ATAC as ATAC
     from offrl_torch.trainers.bc import BC as BC
     from offrl_torch.trainers.bilevel import BiLevel as BiLevel
@@ -49,6 +53,10 @@ _HOMES = {
     "load_critic": "engine.run_folder",
     "Estimate": "evaluation.estimate",
     "evaluate": "evaluation.estimate",
+    "doubly_robust": "evaluation.doubly_robust",
+    "Ranking": "evaluation.ranking",
+    "rank": "evaluation.ranking",
+    "write_report": "report.page",
     "rollout": "evaluation.rollouts",
     "ATAC": "trainers.atac",
     "BC": "trainers.bc",

@@ -1,6 +1,11 @@
 import os
 
 import pytest
+import torch
+
+# Two workers share two cores, and networks this small gain nothing from a second thread.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session", autouse=True)

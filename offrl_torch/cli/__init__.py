@@ -7,6 +7,7 @@ import sys
 COMMANDS = {
     "train": "train a policy, or fit a critic:  offrl train algo=pspi",
     "evaluate": "say what a policy is worth:       offrl evaluate checkpoint=runs/a",
+    "rank": "say which policy to deploy:       offrl rank 'checkpoints=[runs/a,runs/b]'",
     "collect": "log a Minari dataset:             offrl collect env=CartPole-v1 id=mine/cartpole-v0",
 }
 USAGE = "\n".join(

@@ -17,7 +17,7 @@ class Options(Checked):
 
 def run(arguments: list[str]) -> None:
     config = configs.compose("collect", arguments)
-    options = Options.parse({name: config[name] for name in Options.model_fields})
+    options = Options.among(config)
     env = configs.required(config, "env", "a Gymnasium id, such as CartPole-v1")
     dataset_id = configs.required(config, "id", "the new dataset's Minari id, such as mine/cartpole-v0")
     policy = load_policy(config["policy"]) if config["policy"] else None

@@ -29,7 +29,7 @@ CONFIGS = "offrl_torch.configs"
 GROUPS = ("algo", "dataset", "net", "device")
 SHARED = ("steps", "seed", "gamma", "compile", "precision")  # trainers' settings that are typed without a group
 OPEN_GROUPS = ("algo", "estimator")  # their names are checked by a trainer's schema
-TEXT = ("out", "checkpoint", "policy", "env", "id", "dataset.id", "dataset.path", "device.name")
+TEXT = ("out", "checkpoint", "policy", "reference", "env", "id", "dataset.id", "dataset.path", "device.name")
 RUN_CONFIG = "config.yaml"
 
 
@@ -114,8 +114,8 @@ def invocation(command: str, **values: object) -> str:
 
 def manual(command: str, arguments: list[str]) -> str:
     text = (files(CONFIGS) / f"{command}.yaml").read_text("utf-8")
-    if "- fitting" in text:
-        text += (files(CONFIGS) / "fitting.yaml").read_text("utf-8")
+    for part in ("fitting", "judging"):
+        text += (files(CONFIGS) / f"{part}.yaml").read_text("utf-8") if f"- {part}" in text else ""
     lines = [text, *(f"{group}: {', '.join(_options(group))}" for group in GROUPS if f"- {group}:" in text)]
     if chosen := [argument for argument in arguments if argument.startswith("algo=")]:
         method = getattr(offrl_torch, compose(command, chosen)["algo"]["trainer"])
@@ -152,13 +152,9 @@ def _override(name: str, value: str, known: list[str]) -> str:
         return f"++{name}={value}"
     if name not in known or name == "algo.trainer":
         close = difflib.get_close_matches(name, known, 1)
-        hint = (
-            "use it with dataset=file"
-            if name == "dataset.path"
-            else f"did you mean {close[0]!r}?"
-            if close
-            else "see --help"
-        )
+        hint = f"did you mean {close[0]!r}?" if close else "see --help"
+        if name == "dataset.path":
+            hint = "use it with dataset=file"
         raise ValueError(f"unknown setting {name!r}: {hint}")
     if name in TEXT and value != "null" and value[:1] not in ("'", '"'):  # a path stays as typed, whatever is in it
         return f"{name}={QuotedString(value, Quote.single).with_quotes()}"

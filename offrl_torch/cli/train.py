@@ -18,7 +18,6 @@ from offrl_torch.engine.loop import Hooks
 from offrl_torch.engine.run_folder import RunFolder, load_policy
 from offrl_torch.engine.settings import Checked, Settings
 from offrl_torch.engine.trainer import Trainer
-from offrl_torch.evaluation.estimate import Estimate
 from offrl_torch.evaluation.rollouts import rollout
 from offrl_torch.nets.policy import Policy
 from offrl_torch.report import results, terminal
@@ -33,12 +32,12 @@ class Options(Checked):
 
 def run(arguments: list[str]) -> None:
     config = configs.compose("train", arguments)
-    if resume := _options(config).resume:
+    if resume := Options.among(config).resume:
         config = _resumed(config, configs.names_given(arguments))
     if config["policy"] and not (resume and configs.of_run(config["out"])):
         config |= configs.inherited(config["policy"], arguments)
     trainer = _trainer(config, resume)
-    data, settings, episodes = trainer.data, trainer.settings, _options(config).episodes
+    data, settings, episodes = trainer.source, trainer.settings, Options.among(config).episodes
     name = type(trainer).__name__.lower()
     out = Path(config["out"] or f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}").expanduser()
     env, began = results.environment(data), time.monotonic()
@@ -60,9 +59,9 @@ def run(arguments: list[str]) -> None:
             "logged": results.logged(data),
         }
         if isinstance(product, Policy):
-            result["rollouts"] = results.rollouts(product, data, env, episodes, settings.gamma, seed=0)
+            result["rollouts"] = results.rollouts(product, data, env, episodes, settings.gamma, 0, trainer.horizon)
         else:
-            result["estimate"] = results.estimate(Estimate(product.value, name, settings.gamma, product.diagnostics))
+            result["estimate"] = results.fitted(product, name, settings.gamma)
         results.write(out, result)
         terminal.show(result)
         print(f"The run is in {out}. Next:")
@@ -77,13 +76,11 @@ def run(arguments: list[str]) -> None:
         raise KeyboardInterrupt(f"{str(interrupt) or 'stopped'}. To go on: {again}") from None
 
 
-def _options(config: Config) -> Options:
-    return Options.parse({name: config[name] for name in Options.model_fields})
-
-
 def _trainer(config: Config, resume: bool) -> Trainer[Any]:
     """Makes the cheap checks before the data are read."""
     method, settings = getattr(offrl_torch, config["algo"]["trainer"]), configs.settings(config, "algo")
+    method = getattr(method, "estimator", method) if config["policy"] else method
+    settings |= {"horizon": config["horizon"]} if config["horizon"] is not None else {}
     method.schema.parse(settings)
     if config["out"]:
         RunFolder(config["out"]).check(resume)
@@ -93,6 +90,10 @@ def _trainer(config: Config, resume: bool) -> Trainer[Any]:
         )
     elif config["policy"]:
         raise ValueError(f"{method.__name__} learns its own policy: policy= is for estimators, such as algo=fqe")
+    if config["reference"]:
+        if "reference" not in inspect.signature(method).parameters:
+            raise ValueError("reference= is for algo=model algo.objective=relative")
+        settings["reference"] = load_policy(config["reference"])
     return method(configs.dataset(config), **settings)
 
 
@@ -106,6 +107,8 @@ def _resumed(config: Config, given: list[str]) -> Config:
         return config
     if "algo" in given and config["algo"]["trainer"] != before["algo"]["trainer"]:
         raise ValueError(f"cannot resume {out}: it was started with another algo ({before['algo']['trainer']})")
+    if "holdout" in getattr(offrl_torch, before["algo"]["trainer"]).schema.model_fields and not before.get("policy"):
+        before["algo"].setdefault("holdout", 0)  # format 1 set no episodes aside
     for group, _, part in (name.partition(".") for name in given):
         if group == "dataset" or not isinstance(config[group], dict):
             before[group] = config[group]
@@ -121,12 +124,14 @@ def _resolved(config: Config, trainer: Trainer[Any]) -> Config:
     values = trainer.settings.model_dump(mode="json")
     own = {name: value for name, value in values.items() if name not in Settings.model_fields or name == "batch_size"}
     folder = Path(trainer.data.name).is_absolute()
+    horizon = own.pop("horizon", None)
     return {
         "algo": {"trainer": config["algo"]["trainer"], **own},
         "dataset": {"path" if folder else "id": trainer.data.name},
         "net": {"kind": values["net"], "hidden": values["hidden"]},
         "device": {"name": values["device"]},
         **{name: values[name] for name in configs.SHARED},
-        "policy": config["policy"] and str(Path(config["policy"]).expanduser().resolve()),
+        "horizon": horizon,
+        **{name: config[name] and str(Path(config[name]).expanduser().resolve()) for name in ("policy", "reference")},
         "episodes": config["episodes"],
     }

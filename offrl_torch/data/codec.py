@@ -147,8 +147,10 @@ class Codec:
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Codec":
-        spaces = {name: deserialize_space(description[name]) for name in SPACES}
-        arrays = {name: np.array(value) for name, value in description.items() if isinstance(value, list)}
+        spaces: dict[str, Any] = {name: deserialize_space(description[name]) for name in SPACES}
+        arrays: dict[str, Any] = {
+            name: np.array(value) for name, value in description.items() if isinstance(value, list)
+        }
         return cls(**description | spaces | arrays)
 
 

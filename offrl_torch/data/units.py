@@ -80,6 +80,11 @@ def horizon(data: Dataset, gamma: float) -> float:
     return float(len(data) / _endings(data, gamma))
 
 
+def occupancy_scale(data: Dataset, gamma: float, steps: int | None = None) -> float:
+    """What turns discounted visits into d_π: 1 − γ, or with γ = 1 or a horizon, one over the mean logged length."""
+    return 1 - gamma if gamma < 1 and not steps else data.num_episodes / len(data)
+
+
 def step_noise(data: Dataset, gamma: float) -> float:
     """The standard deviation of one step's Bellman target, if all steps added alike to the spread of returns."""
     return Units.of_returns(data, gamma).scale * (_endings(data, gamma**2) / len(data)) ** 0.5

@@ -9,6 +9,12 @@ Share = Annotated[float, Field(gt=0, le=1)]
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
 
+def unknown_setting(name: str, known: list[str]) -> ValueError:
+    close = difflib.get_close_matches(name, known, 1)
+    hint = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(dict.fromkeys(known))}"
+    return ValueError(f"unknown setting {name!r}: {hint}")
+
+
 class Checked(BaseModel):
     """Named values that refuse unknown names and senseless values in one plain sentence."""
 
@@ -23,9 +29,12 @@ class Checked(BaseModel):
             name = str(fault["loc"][0])
             if fault["type"] != "extra_forbidden":
                 raise ValueError(f"{name}={values.get(name)!r} is not valid: {fault['msg'].lower()}") from None
-            close = difflib.get_close_matches(name, cls.model_fields, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(cls.model_fields)}"
-            raise ValueError(f"unknown setting {name!r}: {hint}") from None
+            raise unknown_setting(name, list(cls.model_fields)) from None
+
+    @classmethod
+    def among(cls, values: dict[str, Any]) -> Self:
+        """From those of the values that it knows."""
+        return cls.parse({name: values[name] for name in cls.model_fields if name in values})
 
     @classmethod
     def documented(cls) -> list[tuple[str, Any, str]]:

@@ -25,7 +25,7 @@ from offrl_torch.trainers.lstdq import LSTDQ
 from offrl_torch.trainers.target_policy import TargetPolicy
 
 Candidate = Policy | PolicyFunction
-NEGLIGIBLE_TAIL = 1e-4
+NEGLIGIBLE_TAIL, LIGHT_TAIL = 1e-4, 0.15  # of the value
 TAIL_ROWS = 12_000  # from which a tail's critic is fitted, where it is not a table
 
 
@@ -94,31 +94,40 @@ class Case:
             min(self.possible[0], 0), max(self.possible[1], 0)
         )
 
-    def tails(self, policy: Candidate, data: Dataset) -> tuple[np.ndarray, float]:
-        """γ·v(s′) for each member of a mixture and each of `cuts`, by LSTDQ, and a standard error for it."""
+    def tail_critic(self, policy: Candidate, data: Dataset) -> Estimator:
+        """LSTDQ on a part of the data. It trains a network only where the tails carry much of the value."""
         finite = isinstance(data.observation_space, Discrete) and self.codec.discrete
-        every = 1 if finite else 1 + len(data) // TAIL_ROWS
-        sample = data.select(np.arange(0, data.num_episodes, every))
-        critic = self.fit(LSTDQ, policy, sample, net="linear", **({} if data is self.data else {"features": None}))
+        sample = data.select(np.arange(0, data.num_episodes, 1 if finite else 1 + len(data) // TAIL_ROWS))
+        if data is self.data and ("features" in self.settings or self.settings.get("net", "auto") != "auto"):
+            return self.fit(LSTDQ, policy, sample)
+        light = data is not self.data or self._tail_share < LIGHT_TAIL
+        return self.fit(LSTDQ, policy, sample, net="linear" if light else "auto", features=None)
+
+    def tails(self, critic: Estimator) -> tuple[np.ndarray, float]:
+        """γ·v(s′) for each member of a mixture and each of `cuts`, and the standard error that this adds to a value."""
         rows, steps = self.steps.rows[self.cuts], self.steps.steps[self.cuts] + 1
-        values = [self.state_values(critic, at, data.next_observations[rows], steps) for at in range(critic.pi.members)]
-        solution = critic.solutions[-1]
-        error = influence(critic.basis, 0 * solution.start_values, solution.stages()).standard_error(sample.clusters)
-        return self.question.gamma * np.stack(values), error
+        following, solution = self.data.next_observations[rows], critic.solutions[-1]
+        values = [self.state_values(critic, member, following, steps) for member in range(critic.pi.members)]
+        spread = influence(critic.basis, 0 * solution.start_values, solution.stages())
+        return self.question.gamma * np.stack(values), self._tail_share * spread.standard_error(critic.data.clusters)
+
+    @property
+    def _tail_share(self) -> float:
+        return float(self.question.gamma * self.steps.discounts[self.cuts].sum() / self.data.num_episodes)
 
     @cached_property
     def logged(self) -> Finding:
         """The logged policy's value: its episodes' returns, with a fitted tail for those that were cut."""
-        data, steps, hidden = self.data, self.steps, 0.0
+        data, steps, error = self.data, self.steps, 0.0
         rewards = data.rewards[steps.rows]
         if len(self.cuts):  # with one action for all, the only policy is the logged one
             zeros = np.zeros(len(data), int)
             merged = replace(data, actions=zeros, action_space=Discrete(1), action_labels=zeros[:1])
-            tails, error = self.tails(lambda observations: np.ones((len(observations), 1)), merged)
+            tails, error = self.tails(self.tail_critic(lambda states: np.ones((len(states), 1)), merged))
             rewards[self.cuts] += tails[0]
-            hidden = (error * steps.discounts[self.cuts].sum() / data.num_episodes) ** 2
         sums = steps.whole(rewards, weighted=False)
-        return Finding(sums.value, Influence(sums.terms, hidden), *[0.0 if data.num_episodes > 1 else np.inf] * 2)
+        reach = 0.0 if data.clusters.any() else np.inf
+        return Finding(sums.value, Influence(sums.terms, error**2), reach, reach)
 
     @cached_property
     def log_propensities(self) -> np.ndarray:

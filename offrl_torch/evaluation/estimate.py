@@ -1,11 +1,18 @@
-"""A policy's value from the logs alone."""
+"""A policy's value from the logs alone, with an interval and a verdict."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
 
 from offrl_torch.data.dataset import Dataset
-from offrl_torch.data.episodes import PolicyFunction
+from offrl_torch.engine.settings import unknown_setting
+from offrl_torch.evaluation import auto, fitted, sampled
+from offrl_torch.evaluation.case import Candidate, Case, Question
+from offrl_torch.evaluation.findings import Finding, Interval
 from offrl_torch.nets.policy import Policy
+from offrl_torch.trainers import target_policy
 from offrl_torch.trainers.brm import BRMEstimator
 from offrl_torch.trainers.dice import DICE
 from offrl_torch.trainers.estimator import Estimator
@@ -28,28 +35,133 @@ ESTIMATORS: dict[str, type[Estimator]] = {
     "minimax_interval": MinimaxInterval,
     "bilevel": BiLevelInterval,
 }
+METHODS = ("auto", *sampled.METHODS, *ESTIMATORS)
+Verdict = Literal["better", "worse", "cannot tell"]
+ASSUMPTIONS = (
+    "Nothing unlogged drove the logged decisions: whatever the decision maker saw is in the observations.",
+    "The world will behave as it did in the logs, and no reward will lie outside the range of those logged.",
+)
+MARKOV = "An observation holds all that matters for what follows it."
+SELF_GRADED = (
+    "The policy was trained on these episodes, or may have been, so it looks better than it is and gets no verdict. "
+    "Evaluate it on other episodes, or train it with some set aside."
+)
+WELL_COVERED, POORLY_COVERED = (0.03, 100), (0.2, 10)  # the share outside the data, and the effective size
 
 
 @dataclass(frozen=True)
 class Estimate:
-    value: float  # the expected discounted return from the start of an episode, in reward units
+    """A value is the expected discounted return from the start of an episode, in reward units."""
+
+    value: float
+    lower: float
+    upper: float
+    verdict: Verdict  # against the logged policy
+    difference: Interval  # from the logged policy
+    logged: Interval  # the logged policy's value
+    coverage: str  # one sentence on how well the logs cover the policy
+    basis: str  # what the interval rests on
+    assumptions: tuple[str, ...]
     method: str
     gamma: float
+    horizon: int | None
+    level: float
+    episodes: int  # that it was judged on
     diagnostics: dict[str, float]
+    estimates: dict[str, Interval]  # of each estimator that was used
+    weights: np.ndarray = field(repr=False, compare=False)  # of the transitions, or of the episodes
 
 
 def evaluate(
-    policy: Policy | PolicyFunction,
-    data: Dataset,
-    method: str = "auto",
-    *,
-    progress: bool | None = None,
-    **settings: Any,
+    policy: Candidate, data: Dataset, method: str = "auto", *, progress: bool | None = None, **settings: Any
 ) -> Estimate:
-    """`settings` go to the estimator: `gamma`, `seed`, `net`, `steps`, `device` and its own."""
-    name = "fqe" if method == "auto" else method
-    if name not in ESTIMATORS:
-        raise ValueError(f"unknown method {method!r}: choose from auto, {', '.join(ESTIMATORS)}")
-    estimator = ESTIMATORS[name](data, policy, **settings)
-    critic = estimator.fit(progress=progress)
-    return Estimate(critic.value, name, estimator.settings.gamma, critic.diagnostics)
+    """Judges the policy on the episodes that it was not trained on.
+
+    `settings` are those of `Question`, such as `gamma`, `horizon` and `seed`, and those of the method's estimator.
+    """
+    case, self_graded = open_case([policy], data, method, settings, progress)
+    return conclude(case, method, *find(case, policy, method), self_graded)
+
+
+def open_case(
+    policies: Iterable[Candidate], data: Dataset, method: str, settings: dict[str, Any], progress: bool | None
+) -> tuple[Case, bool]:
+    """Checks the question, and keeps the episodes that no policy saw. Also says if it had to take seen ones."""
+    if method not in METHODS:
+        raise ValueError(f"unknown method {method!r}: choose from {', '.join(METHODS)}")
+    if not isinstance(data, Dataset):
+        raise ValueError(f"data must be a Dataset, from load_dataset or from_arrays, not {type(data).__name__}")
+    estimator = ESTIMATORS.get(method, ModelEstimator if method == "auto" else FQE)
+    fields, own = (
+        estimator.schema.model_fields,
+        {name: settings[name] for name in settings if name not in Question.model_fields},
+    )
+    if unknown := [name for name in own if name not in (*fields, "features", *estimator.arguments)]:
+        raise unknown_setting(unknown[0], [*Question.model_fields, *fields])
+    estimator.schema.among(own)
+    trained = [policy for policy in policies if isinstance(policy, Policy)]
+    asked = {name: value for name, value in settings.items() if name not in own}
+    if asked.get("horizon") is None:
+        asked["horizon"] = min((policy.horizon for policy in trained if policy.horizon), default=None)
+    question = Question.parse(asked)
+    if question.interval == "bernstein" and method not in sampled.METHODS:
+        raise ValueError(f"interval=bernstein is for importance sampling: choose from {', '.join(sampled.METHODS)}")
+    seen = np.zeros(data.num_episodes, bool)
+    for policy in [] if question.independent else trained:
+        seen |= policy.provenance.seen(data) if policy.provenance else True
+    unseen = data.select(~seen) if seen.any() and not seen.all() else data
+    return Case(unseen, question, own, progress), bool(seen.all())
+
+
+def find(case: Case, policy: Candidate, method: str) -> tuple[Finding, dict[str, Finding]]:
+    target_policy.check(policy, case.codec)
+    if method == "auto":
+        return auto.find(case, policy)
+    if method in sampled.METHODS:
+        finding = sampled.find(case, policy, method)
+    else:
+        finding = fitted.find(case, case.fit(ESTIMATORS[method], policy))
+    return finding, {method: finding}
+
+
+def conclude(case: Case, method: str, finding: Finding, parts: dict[str, Finding], self_graded: bool) -> Estimate:
+    difference, question = case.difference(finding), case.question
+    rounding = 1e-6 * max(map(abs, case.possible))
+    verdict: Verdict = (
+        "better" if difference.lower > rounding else "worse" if difference.upper < -rounding else "cannot tell"
+    )
+    markov = (MARKOV,) if "mean_weight" in finding.diagnostics or len(case.cuts) else ()
+    return Estimate(
+        *case.interval(finding),
+        verdict="cannot tell" if self_graded else verdict,
+        difference=difference,
+        logged=case.interval(case.logged),
+        coverage=_coverage(case, finding),
+        basis=finding.basis,
+        assumptions=(*[SELF_GRADED] * self_graded, *ASSUMPTIONS, *markov, *finding.notes),
+        method=method,
+        gamma=question.gamma,
+        horizon=question.horizon,
+        level=question.level,
+        episodes=case.data.num_episodes,
+        diagnostics=finding.diagnostics | {"self_graded": float(self_graded)},
+        estimates={name: case.interval(part) for name, part in parts.items()},
+        weights=finding.weights,
+    )
+
+
+def _coverage(case: Case, finding: Finding) -> str:
+    outside, size = finding.diagnostics["uncovered"], finding.diagnostics["effective_size"]
+    grade = "partly"
+    if outside <= WELL_COVERED[0] and size >= WELL_COVERED[1]:
+        grade = "well"
+    elif outside > POORLY_COVERED[0] or size < POORLY_COVERED[1]:
+        grade = "poorly"
+    if "mean_weight" in finding.diagnostics:
+        count, unit, whose = len(case.data), "transitions", "decisions"
+    else:
+        count, unit, whose = case.data.num_episodes, "episodes", "episodes"
+    return (
+        f"The logs cover this policy {grade}: their {count:,} {unit} tell as much as about {size:,.0f} of its own "
+        f"would, and {outside:.1%} of its {whose} lie outside them."
+    )

@@ -8,6 +8,7 @@ from scipy.special import stdtrit
 
 from offrl_torch.linear.noise import Influence
 
+FEWEST_EFFECTIVE = 10  # samples; with fewer, their own spread says nothing
 APPROXIMATE = "approximate: a normal limit over episodes, widened where the logs do not cover the policy"
 
 

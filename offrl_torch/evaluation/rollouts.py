@@ -36,8 +36,8 @@ class Rollouts:
     def standard_error(self) -> float:
         return standard_error(self.returns)
 
-    def discounted(self, gamma: float) -> np.ndarray:
-        return np.array([rewards @ gamma ** np.arange(len(rewards)) for rewards in self.rewards])
+    def discounted(self, gamma: float, horizon: int | None = None) -> np.ndarray:
+        return np.array([rewards[:horizon] @ gamma ** np.arange(len(rewards))[:horizon] for rewards in self.rewards])
 
 
 def rollout(policy: Policy | PolicyFunction, env: Env | str, episodes: int = 20, seed: int = 0) -> Rollouts:

@@ -7,14 +7,13 @@ import numpy as np
 
 from offrl_torch.evaluation import propensities
 from offrl_torch.evaluation.case import Candidate, Case
-from offrl_torch.evaluation.findings import Finding
+from offrl_torch.evaluation.findings import FEWEST_EFFECTIVE, Finding
 from offrl_torch.evaluation.importance import LARGEST_LOG, Episodes, bernstein_lower
 from offrl_torch.linear.noise import Influence
 from offrl_torch.trainers.estimator import Estimator
 from offrl_torch.trainers.fqe import FQE
 
 METHODS = ("is", "wis", "pdis", "wpdis", "dr", "wdr")
-FEWEST_EFFECTIVE = 10  # episodes; with fewer, the weights' own spread says nothing
 PROVED = (
     "proved (empirical Bernstein), for independent episodes, right propensities and returns within the possible range"
 )
@@ -26,8 +25,8 @@ def weighted_episodes(case: Case, policy: Candidate) -> list[Episodes]:
     return [Episodes(data, member, question.gamma, question.horizon) for member in logs]
 
 
-def find(case: Case, policy: Candidate, method: str, critics: list[Estimator] | None = None) -> Finding:
-    """`critics` are the control variates of a doubly robust estimate, for each of two folds; by default FQE's."""
+def find(case: Case, policy: Candidate, method: str, critic: Estimator | None = None) -> Finding:
+    """`critic` is one that is fitted already, for the tails of episodes that were cut."""
     data, members, weighted = case.data, weighted_episodes(case, policy), method.startswith("w")
     values, starts = (
         np.tile(data.rewards[case.steps.rows], (len(members), 1)),
@@ -35,15 +34,14 @@ def find(case: Case, policy: Candidate, method: str, critics: list[Estimator] | 
     )
     error = 0.0
     if method.endswith("dr"):
-        _subtract_critic(case, policy, values, starts, critics)
+        _subtract_critic(case, policy, values, starts)
     elif len(case.cuts):
-        tails, error = case.tails(policy, data)
+        tails, error = case.tails(critic or case.tail_critic(policy, data))
         values[:, case.cuts] += tails
     summed = Episodes.whole if method in ("is", "wis") else Episodes.per_decision
     sums = [summed(episodes, row, weighted) for episodes, row in zip(members, values, strict=True)]
     value = float(np.mean([each.value for each in sums]) + starts.mean())
     terms = np.mean([each.terms for each in sums], 0) + (starts.mean(0) - starts.mean()) / data.num_episodes
-    hidden = (error * case.steps.discounts[case.cuts].sum() / data.num_episodes) ** 2
 
     missing = np.mean([each.missing for each in sums], 0)
     lost = float(np.diff(missing, prepend=0) @ case.question.gamma ** np.arange(len(missing)))
@@ -51,6 +49,8 @@ def find(case: Case, policy: Candidate, method: str, critics: list[Estimator] | 
     reach = (
         math.inf if effective < min(FEWEST_EFFECTIVE, 0.9 * data.num_episodes) else lost * (max(high, 0) - min(low, 0))
     )
+    # One more episode of typical weight, with the rarest of the logged returns, could yet turn up.
+    hidden = error**2 + (np.ptp(case.steps.total(values[-1])) / max(effective, 1)) ** 2
     weights = np.mean([episodes.final_weights for episodes in members], 0)
     facts = {"effective_size": effective, "largest_weight": float(weights.max()), "uncovered": float(missing[-1])}
     finding = Finding(
@@ -63,14 +63,12 @@ def find(case: Case, policy: Candidate, method: str, critics: list[Estimator] | 
     )
 
 
-def _subtract_critic(
-    case: Case, policy: Candidate, values: np.ndarray, starts: np.ndarray, critics: list[Estimator] | None
-) -> None:
+def _subtract_critic(case: Case, policy: Candidate, values: np.ndarray, starts: np.ndarray) -> None:
     """Turns rewards into Bellman errors, and fills in v(s0). Each half of the episodes takes the other half's critic."""
     data, steps, question = case.data, case.steps, case.question
     halves = propensities.folds(data, question.seed)
-    for fold, half in enumerate((halves, ~halves)):
-        critic = critics[fold] if critics else case.fit(FQE, policy, data.select(~half))
+    for half in (halves, ~halves):
+        critic = case.fit(FQE, policy, data.select(~half))
         own = half[steps.episodes]
         rows, at = steps.rows[own], steps.steps[own]
         goes_on = question.gamma * ~data.terminations[rows] * (at + 1 != question.horizon)

@@ -23,7 +23,7 @@ class End:
     ) -> None:
         """`solution` has the unlogged pairs at this end of the range. `rival` is another weight class, and its game."""
         self.solution, self.sign, self.miss = solution, sign, (1 - level) / 2
-        self.tests, self.game = rival or (solution.basis, None)
+        self.tests, self.game = rival[0] if rival else solution.basis, rival[1] if rival else None
         self.bootstrap = Bootstrap(solution.basis, seed)
 
     def version_space(self, epsilon: float | None) -> float:

@@ -93,7 +93,7 @@ class DenseBasis(Basis):
         return self._over_states(lambda chunk: chunk.following(policy, slice(None)) @ theta)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        return sum(chunk.logged.T @ values[chunk.rows] for chunk in self.chunks()) / len(self.data)
+        return np.asarray(sum(chunk.logged.T @ values[chunk.rows] for chunk in self.chunks())) / len(self.data)
 
     def total(self, masses: np.ndarray, policy: np.ndarray) -> np.ndarray:
         total, left = np.zeros(self.size), masses.copy()

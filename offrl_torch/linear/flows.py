@@ -37,7 +37,7 @@ def regularised_weights(basis: Basis, alpha: float, span: float, floor: float, r
     """
     known = 1 - (basis.off_data() > 0.5)
     lost, uniform = ~known.any(1), known / np.maximum(known.sum(1, keepdims=True), 1)
-    start, rewards = basis.start(uniform) / span, basis.logged(basis.backup(floor * lost)) / alpha
+    start, rewards = basis.start(uniform) / span, basis.logged(basis.backup(np.where(lost, floor, 0))) / alpha
 
     def weights(white: np.ndarray) -> np.ndarray:
         values = basis.at(basis.coloured(white), uniform)

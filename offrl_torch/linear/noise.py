@@ -2,7 +2,8 @@
 
 To first order that error is E_d0[q(s, π)] − J + E_n[w·δ]: noise in the start states, and noise in the Bellman
 errors of the true critic. A fitted critic hides some of the second, all of it at a pair that was logged once, so each
-transition also counts its leverage times the errors' pooled variance.
+transition also counts its leverage times the errors' pooled variance. And a rare outcome may not have met the policy
+yet, so one more transition counts too, of typical weight and with the largest error that was logged.
 """
 
 from collections.abc import Iterable, Iterator
@@ -33,14 +34,15 @@ class Influence(NamedTuple):
 
 def influence(basis: Basis, start_values: np.ndarray, stages: Iterable[Stage]) -> Influence:
     """Episodes may be few, so the variance is never put below that of independent transitions."""
-    shares, unseen = np.zeros((2, len(basis.data)))
+    (shares, unseen), surprise = np.zeros((2, len(basis.data))), 0.0
     for weights, errors in stages:
         shares += weights * errors / len(errors)
         unseen += np.abs(weights) * pooled_deviation(basis, errors) / len(errors)
+        surprise += np.abs(errors).max() * (weights @ weights) / max(np.abs(weights).sum(), 1e-300) / len(errors)
     starts = (start_values - start_values.mean()) / len(start_values)
     terms = starts + np.bincount(basis.data.row_episodes, shares - shares.mean(), len(starts))
     shortfall = max(shares @ shares + starts @ starts - terms @ terms, 0)
-    return Influence(terms, float(shortfall + unseen**2 @ basis.leverages))
+    return Influence(terms, float(shortfall + unseen**2 @ basis.leverages + surprise**2))
 
 
 def pooled_deviation(basis: Basis, errors: np.ndarray) -> float:

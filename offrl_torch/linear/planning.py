@@ -15,7 +15,7 @@ class Planner:
         self.basis, self.bounds, self.unknown, self.beta = basis, bounds, unknown, beta
         self.floor = min(bounds[0], 0.0)  # an unlogged action might also end the episode
         off = basis.off_data() > 0.5
-        self._penalties, self._lost = basis.penalties(beta, self.floor), off.all(1)
+        self._penalties, self._lost = basis.penalties(beta, self.floor), np.asarray(off.all(1))
         self._barred = np.where(off & ~self._lost[:, None], -np.inf, 0.0)
 
     def scores(self, theta: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from scipy.sparse import linalg
 
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
-from offrl_torch.linear.basis import Basis
+from offrl_torch.linear.basis import LEAK, Basis
 from offrl_torch.nets.ensembles import Shape, Table
 from offrl_torch.nets.fitted import FittedCritic
 from offrl_torch.nets.policy import Policy
@@ -92,6 +92,20 @@ class TabularBasis(Basis):
         """An action never logged in a state counts as the actions that were, which is neither good nor bad news."""
         missing = policy * self.off_data()
         return policy - missing + missing.sum(1, keepdims=True) * self.behaviour
+
+    def untrapped(self, policy: np.ndarray) -> tuple[np.ndarray, float]:
+        """For γ = 1: the policy, but with the logged one where it would go round for ever, and the chance of that.
+
+        One logged step from a state to itself is enough for such a loop, so mostly it marks a gap in the data.
+        """
+        chance = 0.0
+        for _ in self.states:
+            filled = self.filled(policy)
+            stuck = LEAK * self.table(self.equations(filled).occupancy(self.start(filled))).sum(1)
+            if not (trapped := stuck > LEAK**0.5).any():
+                break
+            policy, chance = np.where(trapped[:, None], self.behaviour, policy), chance + stuck.sum()
+        return policy, min(chance, 1.0)
 
     def filled_critic(self, theta: np.ndarray) -> np.ndarray:
         return np.where(self.unlogged, self.at(theta, self.behaviour).repeat(self.shape[1]), theta)

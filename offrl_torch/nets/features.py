@@ -27,7 +27,8 @@ class Features:
 
     def __init__(self, codec: Codec, source: Sequence[Layer] | FeatureFunction) -> None:
         self.codec = codec
-        self.function, self.layers = (source, []) if callable(source) else (None, list(source))
+        self.function: FeatureFunction | None = source if callable(source) else None
+        self.layers = [] if callable(source) else list(source)
         self.joint = _takes_actions(self.function) if self.function else self.layers[0].takes_actions
 
     @staticmethod

@@ -14,6 +14,11 @@ from offrl_torch.nets.fitted import FittedCritic
 from offrl_torch.nets.policy import Policy
 
 
+def thetas(net: Ensemble) -> np.ndarray:
+    """The (E, d) coefficients of a linear function."""
+    return net.get_parameter("entries").detach().numpy()
+
+
 class LinearPolicy(Policy):
     """Its members score each of the features' choices by φᵀθ, less the width |φᵀ·penalty| if there is one."""
 
@@ -37,20 +42,20 @@ class LinearPolicy(Policy):
         codec = self.codec
         if not (codec.states and codec.discrete):
             return self
-        scores = self._scores(codec.every_state(), self.net.entries.numpy())
+        scores = self._scores(codec.every_state(), thetas(self.net))
         table = Table(Shape("tabular", codec.states, codec.states, codec.action_size, members=len(scores)))
         return Policy(codec, table.fill(scores - scores.max(-1, keepdims=True)), **self._facts)
 
-    def _scores(self, observations: np.ndarray, thetas: np.ndarray) -> np.ndarray:
+    def _scores(self, observations: np.ndarray, members: np.ndarray) -> np.ndarray:
         block = Block(self.features, observations)
-        return block.table(thetas) - (0 if self.penalty is None else block.widths(self.penalty))
+        return block.table(members) - (0 if self.penalty is None else block.widths(self.penalty))
 
     def _outputs(self, observations: np.ndarray, steps: np.ndarray) -> Tensor:
-        thetas = self.net.entries.numpy()
+        members = thetas(self.net)
         if not self.horizon:
-            return torch.from_numpy(self._scores(observations, thetas))
+            return torch.from_numpy(self._scores(observations, members))
         needed, places = np.unique(steps, return_inverse=True)
-        return torch.from_numpy(self._scores(observations, thetas[needed])[places, np.arange(len(steps))][None])
+        return torch.from_numpy(self._scores(observations, members[needed])[places, np.arange(len(steps))][None])
 
     def _read(self, outputs: Tensor) -> Tensor:
         chances = self._chances(outputs).float()
@@ -69,4 +74,4 @@ class LinearCritic(FittedCritic):
         return super().stored().merged(self.features.stored())
 
     def members_at(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return self.features.values(self.net.entries.numpy().T, observations, actions).T
+        return self.features.values(thetas(self.net).T, observations, actions).T

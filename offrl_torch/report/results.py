@@ -1,6 +1,5 @@
 """The sections of result.json."""
 
-import dataclasses
 import json
 import math
 from pathlib import Path
@@ -11,7 +10,10 @@ from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.episodes import Env
 from offrl_torch.evaluation import scores
 from offrl_torch.evaluation.estimate import Estimate
+from offrl_torch.evaluation.findings import Interval
+from offrl_torch.evaluation.ranking import Ranking
 from offrl_torch.evaluation.rollouts import rollout, standard_error
+from offrl_torch.nets.fitted import FittedCritic
 from offrl_torch.nets.policy import Policy
 
 Section = dict[str, Any]
@@ -37,11 +39,13 @@ def logged(data: Dataset) -> Section:
     return size | _returns(data, float(returns.mean()), standard_error(returns))
 
 
-def rollouts(policy: Policy, data: Dataset, env: Env | str, episodes: int, gamma: float, seed: int) -> Section:
+def rollouts(
+    policy: Policy, data: Dataset, env: Env | str, episodes: int, gamma: float, seed: int, horizon: int | None
+) -> Section:
     if isinstance(env, str) or not episodes:
         return {"skipped": env if episodes else "episodes=0"}
     played = rollout(policy, env, episodes, seed)
-    discounted = played.discounted(gamma)
+    discounted = played.discounted(gamma, horizon)
     return {
         "episodes": episodes,
         **_returns(data, played.mean, played.standard_error),
@@ -51,7 +55,18 @@ def rollouts(policy: Policy, data: Dataset, env: Env | str, episodes: int, gamma
 
 
 def estimate(found: Estimate) -> Section:
-    return dataclasses.asdict(found)
+    return {name: _plain(value) for name, value in vars(found).items() if name != "weights"}
+
+
+def ranking(found: Ranking) -> Section:
+    candidates = [
+        {"name": name, "score": found.scores[name], **estimate(found.estimates[name])} for name in found.order
+    ]
+    return {"best": found.best, "method": found.method, "level": found.level, "candidates": candidates}
+
+
+def fitted(critic: FittedCritic, method: str, gamma: float) -> Section:
+    return {"value": critic.value, "method": method, "gamma": gamma, "diagnostics": critic.diagnostics}
 
 
 def write(folder: Path, result: Section) -> Path:
@@ -65,6 +80,12 @@ def _returns(data: Dataset, mean: float, error: float) -> Section:
     if reference := scores.reference(data):
         section |= {"normalised_score": reference.score(mean), "reference": reference._asdict()}
     return section
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Interval):
+        return value._asdict()
+    return {name: _plain(part) for name, part in value.items()} if isinstance(value, dict) else value
 
 
 def _number(value: float) -> float | None:

@@ -4,10 +4,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from offrl_torch.evaluation.estimate import Estimate
+from offrl_torch.evaluation.findings import Interval
+from offrl_torch.evaluation.ranking import Ranking
+from offrl_torch.report import sentences
 from offrl_torch.report.results import Section
 
 
-def show(result: Section) -> None:
+def show(result: Section, found: Estimate | Ranking | None = None) -> None:
     logged, played, estimate = result["logged"], result.get("rollouts", {}), result.get("estimate")
     table, notes = Table("", "value", "standard error", "from"), []
 
@@ -26,18 +30,27 @@ def show(result: Section) -> None:
             add("policy score", played["normalised_score"], None, origin)
         if estimate:
             add("discounted return", played["discounted_return"], played["discounted_standard_error"], source)
-    if estimate:
+    if estimate and not found:
         add(f"{estimate['method'].upper()} estimate", estimate["value"], None, f"the logs, gamma={estimate['gamma']:g}")
         notes.append(
-            "The estimate is a discounted value with no time limit. It has no interval, and can be far off where the "
-            "logs do not cover the policy."
+            "This is the critic's value on all the episodes. `offrl evaluate` gives an interval and a verdict."
         )
-        if uncovered := estimate["diagnostics"].get("uncovered"):
-            notes.append(f"{uncovered:.2%} of the policy's decisions were never logged in their state.")
-        if excess := estimate["diagnostics"].get("out_of_range"):
-            notes.append(
-                f"The critic's answer was {abs(excess):.3g} beyond what the logged rewards allow, and was clipped."
-            )
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(f"{logged['dataset']}: {logged['transitions']:,} transitions", soft_wrap=True)
     console.print(table, *notes, sep="\n")
+    if found:
+        console.print(*_judgement(found), sep="\n")
+
+
+def _judgement(found: Estimate | Ranking) -> list[Table | str]:
+    best, level = (found.best, found.level) if isinstance(found, Ranking) else (None, None)
+    estimate = found.estimates[found.best] if isinstance(found, Ranking) else found
+    table = Table("estimate", "value", "lower", "upper", "verdict")
+    rows: dict[str, tuple[Interval, str]] = {estimate.method: (sentences.interval(estimate), estimate.verdict)}
+    rows |= {name: (row, "") for name, row in estimate.estimates.items() if name not in rows}
+    if isinstance(found, Ranking):
+        rows = {name: (sentences.interval(each), each.verdict) for name, each in found.estimates.items()}
+    for name, (row, verdict) in [*rows.items(), ("the logged policy", (estimate.logged, ""))]:
+        table.add_row(Text(name, overflow="fold"), *(f"{number:.5g}" for number in row), verdict)
+    facts = (sentences.verdict(estimate, best), estimate.coverage, sentences.question(estimate, level))
+    return [table, *facts, "This rests on the following.", *(f"- {each}" for each in estimate.assumptions)]

@@ -3,12 +3,15 @@
 It minimises Ê(f) = max_g L(f; f) − L(g; f): the squared TD error, less the part of it that is noise in the backup.
 """
 
+from typing import ClassVar
+
 import numpy as np
 from torch import Tensor, nn
 
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
+from offrl_torch.engine.settings import Settings
 from offrl_torch.linear.planning import Planner
 from offrl_torch.nets.ensembles import frozen_copy, track
 from offrl_torch.nets.roles import Critic
@@ -25,7 +28,7 @@ class BRMEstimatorSettings(ResidualSettings, EstimatorSettings):
 
 
 class BRMEstimator(Estimator):
-    schema = BRMEstimatorSettings
+    schema: ClassVar[type[Settings]] = BRMEstimatorSettings
     settings: BRMEstimatorSettings
 
     def build_networks(self) -> list[Critic]:

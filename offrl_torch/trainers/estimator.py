@@ -15,15 +15,16 @@ from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.episodes import PolicyFunction
 from offrl_torch.data.packed import Batch
 from offrl_torch.data.timing import TimedDataset, with_clock
-from offrl_torch.data.units import Units
+from offrl_torch.data.units import Units, occupancy_scale
 from offrl_torch.engine import classes, devices
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.settings import Settings, Widths
 from offrl_torch.engine.trainer import Trainer
 from offrl_torch.linear import coverage
-from offrl_torch.linear.basis import LEAK, Basis, Plan
+from offrl_torch.linear.basis import Basis, Plan
 from offrl_torch.linear.dense import DenseBasis
 from offrl_torch.linear.lstdq import Solution
+from offrl_torch.linear.tabular import TabularBasis
 from offrl_torch.nets.features import Features
 from offrl_torch.nets.fitted import Fitted, FittedCritic
 from offrl_torch.nets.layers import Layer
@@ -105,9 +106,9 @@ class Estimator(Trainer[FittedCritic]):
         states = self.codec.every_state() if self.tabular else self.packed.layout.states()
         self.pi = TargetPolicy(self.policy, states, self.codec, self.device)
         self.register_buffer("asked", self._some_answers())
-        self.finished, self._final = False, None
-        gamma, typical_length = self.settings.gamma, self.horizon or len(self.data) / self.data.num_episodes
-        self.per_step = 1 - gamma if gamma < 1 and not self.horizon else 1 / typical_length  # visits to d_π
+        self.finished = False
+        self._final: FittedCritic | None = None
+        self.per_step = occupancy_scale(self.data, self.settings.gamma, self.horizon)
         if not self.exact:
             self._sources = self.build_networks()
 
@@ -136,6 +137,7 @@ class Estimator(Trainer[FittedCritic]):
             value = float(np.clip(found, *self.range))
             facts = coverage.diagnostics(self.solutions, self.plans, self.per_step)
         facts |= own | ({} if self.tabular else {"out_of_range": found - value})
+        facts |= {"trapped": self.trapped} if self.trapped else {}
         critic = self.critic_of(self.basis, self.solutions, value=value, diagnostics=facts)
         self._final = critic if self.finished else None
         return critic
@@ -185,19 +187,23 @@ class Estimator(Trainer[FittedCritic]):
 
         def plan(member: int) -> Plan:
             first = asked(0).table(member)
+            if isinstance(basis, TabularBasis) and self.settings.gamma == 1 and not self.horizon:
+                first, chance = basis.untrapped(first)
+                self.trapped += chance / self.pi.members
             return lambda step: asked(step).table(member) if varies and step else first
 
-        return [plan(member) for member in range(self.pi.members)]
+        self.trapped = 0.0
+        plans = [plan(member) for member in range(self.pi.members)]
+        if self.trapped > 0.5:
+            raise ValueError("in the logged transitions this policy never terminates: use a gamma below 1")
+        return plans
 
     def _solution(self, plan: Plan) -> Solution:
         """A state in which a table has no action gets the data's typical value."""
         basis, reward = self.basis, float(self.data.rewards.mean())
-        solution = Solution(
+        return Solution(
             basis, lambda step: basis.filled(plan(step)), self._steps_solved, lambda left: reward * min(left, self.span)
         )
-        if self.tabular and np.sum(solution.occupancies) > 1e-3 / LEAK:
-            raise ValueError("in the logged transitions this policy never terminates: use a gamma below 1")
-        return solution
 
     def _some_answers(self) -> Tensor:
         return self.pi.answers[:, :: 1 + self.pi.answers.shape[1] // 4096].clone()

@@ -15,7 +15,7 @@ from offrl_torch.trainers.lstdq import LSTDQ, LSTDQSettings
 
 class FQESettings(LSTDQSettings):
     steps: PositiveInt = 10_000
-    """The number of updates, or of a linear class's rounds. The default grows for horizons beyond 250 steps."""
+    """The number of updates, or of a linear class's rounds. The default follows the length of episodes."""
     initial: float = 0.0
     """Every coefficient of a linear class's first critic."""
 

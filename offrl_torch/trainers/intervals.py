@@ -55,9 +55,13 @@ class IntervalEstimator(BRMEstimator):
         value = super().value(basis, solutions)[0]
         if not self.finished:
             return value, {}
-        tests = self.weight_class and DenseBasis(self.data, self.codec, self.settings.gamma, self.weight_class, False)
+        own = self.weight_class
+        tests = DenseBasis(self.data, self.codec, self.settings.gamma, own, False) if own else None
         found = [self._bounds(plan, solution, tests) for plan, solution in zip(self.plans, solutions, strict=True)]
-        facts = {name: float(np.mean([np.clip(each[name], *self.range) for each in found])) for name in found[0]}
+        loops = {name: (-1 if "lower" in name else 1) * self.trapped * np.ptp(self.range) for name in found[0]}
+        facts = {
+            name: float(np.mean([np.clip(each[name] + loops[name], *self.range) for each in found])) for name in loops
+        }
         return float(np.clip(value, facts["lower"], facts["upper"])), facts
 
     def _bounds(self, plan: Plan, solution: Solution, tests: DenseBasis | None) -> dict[str, float]:

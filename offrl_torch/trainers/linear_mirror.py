@@ -9,13 +9,10 @@ from offrl_torch.data.units import Units
 from offrl_torch.engine.optimiser import Adam
 from offrl_torch.linear.basis import Basis
 from offrl_torch.nets.ensembles import Coefficients, Ensemble, frozen_copy
+from offrl_torch.nets.linear import thetas
 from offrl_torch.nets.policy import anchored
 from offrl_torch.nets.roles import Actor, Critic
 from offrl_torch.trainers.mirror import Mirror
-
-
-def thetas(net: Ensemble) -> np.ndarray:
-    return net.get_parameter("entries").detach().numpy()
 
 
 class LinearMirror(Mirror):

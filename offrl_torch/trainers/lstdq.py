@@ -18,12 +18,13 @@ from offrl_torch.objectives.bellman import regression_loss, td_target
 from offrl_torch.trainers.estimator import Estimator, EstimatorSettings
 
 UPDATES_A_BACKUP = 4  # the least that the default budget allows
+UPDATES_A_STEP, PASSES = 500, 10  # it stops at the later of these: for each step of an episode, and over the data
 START_DRAWS = 8192  # a stochastic continuous policy is sampled at least this often over the start states
 
 
 class LSTDQSettings(EstimatorSettings):
     steps: PositiveInt = 6_000
-    """The number of updates. The default grows for long horizons."""
+    """The number of updates. The default shrinks for short episodes, and grows for long horizons."""
     horizons: PositiveFloat = 10.0
     """How many horizons of backups the target network makes in the run. Too few leave the value near its start."""
 
@@ -37,6 +38,9 @@ class LSTDQ(Estimator):
         # The policy's horizon: it may well outlast the logged episodes.
         self.longest = min(5 * self.span, 1 / (1 - gamma) if gamma < 1 else math.inf, self.horizon or math.inf)
         if budget == self.settings.steps and "steps" not in self.settings.model_fields_set:
+            if not self.exact:  # short episodes need few backups, and further passes would only memorise noise
+                passes = PASSES * len(self.data) / self.settings.batch_size
+                budget = min(budget, math.ceil(max(UPDATES_A_STEP * self.span, passes)))
             self.budget = max(budget, math.ceil(UPDATES_A_BACKUP * self.settings.horizons * self.longest))
             self.settings = self.settings.model_copy(update={"steps": self.budget})
         return super().updates_for(self.budget)

@@ -5,13 +5,11 @@ from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
 from offrl_torch.nets.roles import Critic
 from offrl_torch.objectives.weights import kernel_loss
-from offrl_torch.trainers.brm import BRMEstimator
-from offrl_torch.trainers.estimator import EstimatorSettings
-from offrl_torch.trainers.residual import ResidualSettings
+from offrl_torch.trainers.brm import BRMEstimator, BRMEstimatorSettings
 from offrl_torch.trainers.weighting import Discriminated, DiscriminatorSettings, Kernel
 
 
-class MQLSettings(DiscriminatorSettings, ResidualSettings, EstimatorSettings):
+class MQLSettings(DiscriminatorSettings, BRMEstimatorSettings):
     pass
 
 
@@ -19,7 +17,7 @@ class MQL(Discriminated, BRMEstimator):
     """Over networks of root mean square 1, the best weights are the expected errors, and the loss is BRM's."""
 
     schema = MQLSettings
-    settings: MQLSettings  # type: ignore[assignment]
+    settings: MQLSettings
 
     def build_networks(self) -> list[Critic]:
         self.kernel = Kernel(self) if self.settings.discriminator == "kernel" else None

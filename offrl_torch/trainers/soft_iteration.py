@@ -18,9 +18,10 @@ from offrl_torch.engine.trainer import Learner, Update
 from offrl_torch.linear.pessimism import Penalty, pessimistic_critic
 from offrl_torch.nets.ensembles import Coefficients, Table
 from offrl_torch.nets.fitted import FittedCritic
+from offrl_torch.nets.linear import thetas
 from offrl_torch.nets.policy import Output, Policy
 from offrl_torch.nets.roles import Critic
-from offrl_torch.trainers.linear_mirror import LinearMirror, thetas
+from offrl_torch.trainers.linear_mirror import LinearMirror
 from offrl_torch.trainers.mirror import ActorMirror, Mirror, SoftmaxMirror, TableMirror
 
 CLONING_SHARE = 0.1  # of the run

@@ -16,7 +16,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from offrl_torch.data.packed import Batch
-from offrl_torch.data.units import step_noise
+from offrl_torch.data.units import occupancy_scale, step_noise
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.nets.ensembles import track
 from offrl_torch.nets.fitted import FittedCritic
@@ -54,7 +54,7 @@ class WeightGame(MinimaxIteration):
         self.register_buffer("penalty", torch.tensor(self.least_penalty, device=self.device))
         self.register_buffer("centre", torch.tensor(float(self.centred), device=self.device))
         gamma = self.settings.gamma
-        self.share = self.span * (1 - gamma) if gamma < 1 else 1.0  # turns τ into d_π/μ
+        self.share = self.span * occupancy_scale(self.data, gamma)  # turns τ into d_π/μ
         noise = step_noise(self.data, gamma)
         self.most_penalty = max(TOLERANCE * noise / self.units.scale / self.reach(), self.least_penalty)
         if self.exact:  # about the norm of the true critic's projected Bellman error

@@ -1,0 +1,12 @@
+# The dataset and gamma are those of the checkpoints' runs, unless others are named.
+defaults:
+  - fitting
+  - judging
+  - dataset: minari
+  - net: auto
+  - device: auto
+  - _self_
+
+checkpoints: null # run folders, checkpoints or saved policies: 'checkpoints=[runs/a,runs/b]'
+method: auto # one of evaluate's, lower_bound, bvft or lstd_tournament
+out: null # the folder for result.json and report.html; by default a new one under runs/

@@ -1,0 +1,26 @@
+"""offrl rank"""
+
+from pathlib import Path
+
+from offrl_torch.cli import config as configs
+from offrl_torch.cli import judging
+from offrl_torch.evaluation.ranking import rank
+from offrl_torch.report import results
+
+
+def run(arguments: list[str]) -> None:
+    config = configs.compose("rank", arguments)
+    paths = configs.required(config, "checkpoints", "runs, checkpoints or saved policies, as 'checkpoints=[a,b]'")
+    paths = [str(path) for path in (paths if isinstance(paths, list) else [paths])]
+    if not paths:
+        raise ValueError("checkpoints is empty: give runs, checkpoints or saved policies")
+    first, *others = (configs.inherited(path, arguments) for path in paths)
+    for path, other in zip(paths[1:], others, strict=True):
+        if differing := [name for name in first if other.get(name, first[name]) != first[name]]:
+            raise ValueError(f"{paths[0]} and {path} were trained with another {differing[0]}: give {differing[0]}=")
+    config |= first
+    out = judging.free_folder(config)
+    data = configs.dataset(config)
+    ranking = rank(paths, data, config["method"], progress=True, **judging.settings(config))
+    result = {"logged": results.logged(data), "ranking": results.ranking(ranking)}
+    judging.publish(result, ranking, out or judging.new_folder(Path("runs"), "ranking"), f"Ranking on {data.name}")

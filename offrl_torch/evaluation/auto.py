@@ -1,0 +1,42 @@
+"""method=auto: one finding from the estimators that the data admit."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from offrl_torch.evaluation import fitted, sampled
+from offrl_torch.evaluation.case import Candidate, Case
+from offrl_torch.evaluation.findings import Finding
+from offrl_torch.linear.noise import Influence
+from offrl_torch.trainers.model_estimator import ModelEstimator
+
+TRUSTED_SIZE = 50  # effective episodes, from which importance sampling can overrule a fitted estimate
+AS_GOOD = 1.5  # times the fitted interval's width
+
+
+def find(case: Case, policy: Candidate) -> tuple[Finding, dict[str, Finding]]:
+    """The answer, and the findings that it was made from.
+
+    A table or a linear class has one fitted answer. Networks give three, which err in different ways: the answer is
+    their median, and their spread counts as error. Importance sampling assumes nothing about the function class, so
+    with logged propensities and enough weight it takes over where it is nearly as precise, or contradicts them.
+    """
+    estimator = case.fit(ModelEstimator, policy)
+    answer = fitted.find(case, estimator, widen=False)
+    parts = {"lstdq": answer}
+    if not estimator.exact:
+        facts = answer.diagnostics
+        values = {"model": answer.value, "fqe": facts["fqe_value"], "lstdq": facts["last_layer_value"]}
+        parts = {name: replace(answer, value=float(np.clip(value, *case.possible))) for name, value in values.items()}
+        answer = sorted(parts.values(), key=lambda part: part.value)[1]
+        unseen = np.mean([(part.value - answer.value) ** 2 for part in parts.values()]) + facts["disagreement"] ** 2
+        answer = replace(answer, influence=Influence(answer.influence.terms, answer.influence.hidden + float(unseen)))
+    if case.data.propensities is None or not case.codec.discrete:
+        return answer, parts
+    parts["wpdis"] = weighted = sampled.find(case, policy, "wpdis", estimator)
+    ours, theirs = case.interval(answer), case.interval(weighted)
+    precise = not estimator.tabular and theirs.upper - theirs.lower <= AS_GOOD * (ours.upper - ours.lower)
+    contradicts = theirs.upper < ours.lower or theirs.lower > ours.upper
+    if weighted.diagnostics["effective_size"] >= TRUSTED_SIZE and (precise or contradicts):
+        return weighted, parts
+    return answer, parts
