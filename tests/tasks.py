@@ -1,13 +1,18 @@
 """Small logs whose right answers are known."""
 
+import dataclasses
+
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
 
 from offrl_torch import Dataset
-from offrl_torch.envs import LinearQuadratic, TabularMDP
+from offrl_torch.envs import LinearQuadratic, TabularMDP, random_mdp
 
 SMALL = {"hidden": (32, 32), "batch_size": 128, "device": "cpu"}
+GAMMA, STATES = 0.9, np.arange(6)
+WHOLE = {"gamma": GAMMA, "holdout": 0, "device": "cpu"}  # for a learner that must see every episode
+CLASSES = {"table": {}, "one-hot": {"features": lambda states: np.eye(6)[states]}}
 
 
 def log_mdp(mdp, policy, episodes, seed=0, limit=12):
@@ -30,8 +35,37 @@ def empirical(data, terminal):
     return TabularMDP(transitions, totals / np.maximum(counts, 1), terminal, start), counts.sum(-1) / len(data)
 
 
-def q_table(critic, states, actions):
-    return critic.q(np.arange(states).repeat(actions), np.tile(np.arange(actions), states)).reshape(states, actions)
+def logs(seed, episodes=300, limit=12):
+    """Stochastic logs with terminals, cuts and rewards of both signs; their empirical MDP; and μ."""
+    mdp = random_mdp(seed=seed)
+    data = log_mdp(mdp, random_policy(mdp, 1), episodes, seed, limit)
+    return data, *empirical(data, mdp.terminal)
+
+
+def follows(table):
+    return lambda states: table[states]
+
+
+def always(probabilities):
+    return lambda observations: np.tile(probabilities, (len(observations), 1))
+
+
+def one_hot(states):
+    return np.eye(6)[states]
+
+
+def table_of(function, states=5, actions=3):
+    return function(np.arange(states).repeat(actions), np.tile(np.arange(actions), states)).reshape(states, actions)
+
+
+def as_box(data):
+    """The same logs, with each state as a one-hot measurement."""
+    return dataclasses.replace(
+        data,
+        observations=np.eye(6, dtype=np.float32)[data.observations],
+        next_observations=np.eye(6, dtype=np.float32)[data.next_observations],
+        observation_space=Box(0, 1, (6,)),
+    )
 
 
 def log_linear_quadratic(episodes, seed=0, length=50):

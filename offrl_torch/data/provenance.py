@@ -8,6 +8,7 @@ from offrl_torch.data.codec import CHUNK
 from offrl_torch.data.dataset import Dataset
 
 FEWEST_CLUSTERS = 20  # with fewer, training cannot spare any, and those set aside could show nothing
+SURE = 5  # standard deviations
 ODD = np.int64(0x2545F4914F6CDD1D)
 
 
@@ -37,12 +38,25 @@ class Provenance(NamedTuple):
     def seen(self, data: Dataset) -> np.ndarray:
         """A mask of the episodes of `data` that were trained on, or share a group with one that was.
 
-        Short episodes recur by chance. Where the run's did, only a run of consecutive ones that is too long to recur
-        identifies them.
+        Short episodes recur by chance, so a match alone proves nothing. It counts if the episodes come in the run's
+        order, or in the run's numbers, or match far more often than chance allows.
         """
         theirs = episode_digests(data)
-        seen = self.used if np.array_equal(theirs, self.digests) else self._found_in(theirs)
+        seen = self.used if np.array_equal(theirs, self.digests) else self._by_count(theirs)
         return np.isin(data.clusters, data.clusters[seen])
+
+    def _by_count(self, theirs: np.ndarray) -> np.ndarray:
+        kinds, places, counts = np.unique(self.digests, return_inverse=True, return_counts=True)
+        at = np.searchsorted(kinds, theirs).clip(max=len(kinds) - 1)
+        known, used = kinds[at] == theirs, np.bincount(places, self.used)[at]
+        if known.all() and (np.bincount(at, minlength=len(kinds)) == counts)[at].all():
+            order, ranks = np.argsort(at, kind="stable"), np.empty(len(at), int)  # equal episodes are interchangeable
+            ranks[order] = np.arange(len(at)) - np.searchsorted(at[order], at[order])
+            return ranks < used
+        by_chance = 2 * (counts == 2).sum() * len(theirs) / len(self.digests)  # Good and Turing's estimate
+        in_order = self._found_in(theirs)
+        strays = known & (counts[at] == 1) & (used > 0) & ~in_order
+        return in_order | (known & (used > 0) & (strays.sum() > by_chance + SURE * by_chance**0.5))
 
     def _found_in(self, theirs: np.ndarray) -> np.ndarray:
         ours, length, seen = self.digests, 1, np.zeros(len(theirs), bool)

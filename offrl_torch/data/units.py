@@ -1,6 +1,6 @@
 """The units in which critics work, and the range of values that the logged rewards allow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -75,6 +75,12 @@ def value_range(data: Dataset, gamma: float, steps: int | None = None) -> tuple[
     return float(ends.min()), float(ends.max())
 
 
+def possible_range(data: Dataset, gamma: float, steps: int | None = None) -> tuple[float, float]:
+    """`value_range`, for a policy that may leave the data, and so end an episode even if none was logged to end."""
+    low, high = value_range(data, gamma, steps)
+    return (low, high) if data.terminations.any() else (min(low, data.rewards.min()), max(high, data.rewards.max()))
+
+
 def horizon(data: Dataset, gamma: float) -> float:
     """The discounted length of a logged episode: 1/(1 − γ) when none terminates."""
     return float(len(data) / _endings(data, gamma))
@@ -87,6 +93,8 @@ def occupancy_scale(data: Dataset, gamma: float, steps: int | None = None) -> fl
 
 def step_noise(data: Dataset, gamma: float) -> float:
     """The standard deviation of one step's Bellman target, if all steps added alike to the spread of returns."""
+    if gamma == 1 and not data.terminations.any():  # or the steady fall of the return to go would count as noise
+        data = replace(data, rewards=data.rewards - data.rewards.mean())
     return Units.of_returns(data, gamma).scale * (_endings(data, gamma**2) / len(data)) ** 0.5
 
 

@@ -178,6 +178,10 @@ class Trainer(nn.Module, Generic[Product]):
             return DenseBasis(self.data, self.codec, self.settings.gamma, self.features, choosing)
         return TabularBasis(self.data, self.codec, self.settings.gamma)
 
+    def typical_value(self, steps_left: float) -> float:
+        """What a closed form assumes where nothing was logged, unless it is pessimistic."""
+        return float(self.data.rewards.mean()) * min(steps_left, self.span)
+
     def make_critic(self, **shape: Any) -> Critic:
         outputs = self.codec.action_size if self.discrete else 1
         return Critic(self.network(outputs, takes_actions=not self.discrete, **shape), self.discrete)

@@ -1,5 +1,6 @@
 """method=auto: one finding from the estimators that the data admit."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from offrl_torch.linear.noise import Influence
 from offrl_torch.trainers.model_estimator import ModelEstimator
 
 TRUSTED_SIZE = 50  # effective episodes, from which importance sampling can overrule a fitted estimate
-AS_GOOD = 1.5  # times the fitted interval's width
+AS_GOOD = 1.5  # times the fitted standard error
 
 
 def find(case: Case, policy: Candidate) -> tuple[Finding, dict[str, Finding]]:
@@ -35,8 +36,14 @@ def find(case: Case, policy: Candidate) -> tuple[Finding, dict[str, Finding]]:
         return answer, parts
     parts["wpdis"] = weighted = sampled.find(case, policy, "wpdis", estimator)
     ours, theirs = case.interval(answer), case.interval(weighted)
-    precise = not estimator.tabular and theirs.upper - theirs.lower <= AS_GOOD * (ours.upper - ours.lower)
+    errors = [finding.influence.standard_error(case.data.clusters) for finding in (weighted, answer)]
+    precise = not estimator.tabular and errors[0] <= AS_GOOD * errors[1]
     contradicts = theirs.upper < ours.lower or theirs.lower > ours.upper
-    if weighted.diagnostics["effective_size"] >= TRUSTED_SIZE and (precise or contradicts):
-        return weighted, parts
+    if (
+        weighted.diagnostics["effective_size"] >= TRUSTED_SIZE
+        and math.isfinite(weighted.below)
+        and (precise or contradicts)
+    ):
+        below, above = max(weighted.below, answer.below), max(weighted.above, answer.above)
+        return replace(weighted, below=below, above=above), parts
     return answer, parts

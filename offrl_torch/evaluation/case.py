@@ -5,28 +5,24 @@ from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from gymnasium.spaces import Discrete
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.episodes import PolicyFunction
-from offrl_torch.data.units import value_range
+from offrl_torch.data.units import possible_range
 from offrl_torch.engine.settings import Checked
 from offrl_torch.evaluation import propensities
 from offrl_torch.evaluation.findings import Finding, Interval
 from offrl_torch.evaluation.importance import Episodes
 from offrl_torch.evaluation.support import Neighbours
 from offrl_torch.linear.basis import Basis
-from offrl_torch.linear.noise import Influence, influence
 from offrl_torch.nets.policy import Policy
 from offrl_torch.trainers.estimator import Estimator
-from offrl_torch.trainers.lstdq import LSTDQ
 from offrl_torch.trainers.target_policy import TargetPolicy
 
 Candidate = Policy | PolicyFunction
-NEGLIGIBLE_TAIL, LIGHT_TAIL = 1e-4, 0.15  # of the value
-TAIL_ROWS = 12_000  # from which a tail's critic is fitted, where it is not a table
+NEGLIGIBLE_TAIL = 1e-4  # of the value
 
 
 class Question(Checked):
@@ -47,15 +43,22 @@ class Question(Checked):
 
 
 class Case:
-    def __init__(self, data: Dataset, question: Question, settings: dict[str, Any], progress: bool | None) -> None:
-        """`settings` are for the fitted estimators. Each takes those that it knows."""
-        self.data, self.question, self.settings, self.progress = data, question, settings, progress
-        self.codec, self.possible = Codec.fit(data), value_range(data, question.gamma, question.horizon)
+    logged: Finding | None = None  # once `tails.logged` has found it
+
+    def __init__(
+        self, data: Dataset, whole: Dataset, question: Question, settings: dict[str, Any], progress: bool | None
+    ) -> None:
+        """`data` are a part of `whole`, which says what is possible. Each fitted estimator takes the `settings` it knows."""
+        self.data, self.whole, self.question, self.settings, self.progress = data, whole, question, settings, progress
+        self.codec, self.possible = Codec.fit(data), possible_range(whole, question.gamma, question.horizon)
         if question.gamma == 1 and not question.horizon and (cut := data.num_episodes - data.terminations.sum()):
             raise ValueError(
                 f"gamma=1 needs every episode to terminate, but {cut} were cut: use a gamma below 1, or a horizon"
             )
         self._basis: Basis | None = None
+
+    def about(self, data: Dataset) -> "Case":
+        return Case(data, self.whole, self.question, self.settings, self.progress)
 
     def fit(self, method: type[Estimator], policy: Candidate, data: Dataset | None = None, **own: Any) -> Estimator:
         """On the case's data, unless a part of them is given."""
@@ -69,11 +72,16 @@ class Case:
         return estimator
 
     def interval(self, finding: Finding) -> Interval:
-        return finding.interval(self.data.clusters, self.question.level, self.possible)
+        return self._wary(finding).interval(self.data.clusters, self.question.level, self.possible)
 
-    def difference(self, finding: Finding) -> Interval:
-        """From the logged policy."""
-        return finding.less(self.logged, self.data.clusters, self.question.level, self.possible)
+    def difference(self, finding: Finding, other: Finding) -> Interval:
+        return self._wary(finding).less(self._wary(other), self.data.clusters, self.question.level, self.possible)
+
+    def _wary(self, finding: Finding) -> Finding:
+        """Counts as one more surprise any extreme reward that the whole dataset has and these episodes lack."""
+        episodes = self.data.num_episodes * finding.diagnostics.get("effective_share", 1)
+        surprise = (np.ptp(self.whole.rewards) - np.ptp(self.data.rewards)) / max(episodes, 1)
+        return replace(finding, influence=finding.influence._replace(hidden=finding.influence.hidden + surprise**2))
 
     @cached_property
     def steps(self) -> Episodes:
@@ -94,40 +102,10 @@ class Case:
             min(self.possible[0], 0), max(self.possible[1], 0)
         )
 
-    def tail_critic(self, policy: Candidate, data: Dataset) -> Estimator:
-        """LSTDQ on a part of the data. It trains a network only where the tails carry much of the value."""
-        finite = isinstance(data.observation_space, Discrete) and self.codec.discrete
-        sample = data.select(np.arange(0, data.num_episodes, 1 if finite else 1 + len(data) // TAIL_ROWS))
-        if data is self.data and ("features" in self.settings or self.settings.get("net", "auto") != "auto"):
-            return self.fit(LSTDQ, policy, sample)
-        light = data is not self.data or self._tail_share < LIGHT_TAIL
-        return self.fit(LSTDQ, policy, sample, net="linear" if light else "auto", features=None)
-
-    def tails(self, critic: Estimator) -> tuple[np.ndarray, float]:
-        """γ·v(s′) for each member of a mixture and each of `cuts`, and the standard error that this adds to a value."""
-        rows, steps = self.steps.rows[self.cuts], self.steps.steps[self.cuts] + 1
-        following, solution = self.data.next_observations[rows], critic.solutions[-1]
-        values = [self.state_values(critic, member, following, steps) for member in range(critic.pi.members)]
-        spread = influence(critic.basis, 0 * solution.start_values, solution.stages())
-        return self.question.gamma * np.stack(values), self._tail_share * spread.standard_error(critic.data.clusters)
-
     @property
-    def _tail_share(self) -> float:
+    def tail_share(self) -> float:
+        """How much of an episode's weight lies after the cut, on average."""
         return float(self.question.gamma * self.steps.discounts[self.cuts].sum() / self.data.num_episodes)
-
-    @cached_property
-    def logged(self) -> Finding:
-        """The logged policy's value: its episodes' returns, with a fitted tail for those that were cut."""
-        data, steps, error = self.data, self.steps, 0.0
-        rewards = data.rewards[steps.rows]
-        if len(self.cuts):  # with one action for all, the only policy is the logged one
-            zeros = np.zeros(len(data), int)
-            merged = replace(data, actions=zeros, action_space=Discrete(1), action_labels=zeros[:1])
-            tails, error = self.tails(self.tail_critic(lambda states: np.ones((len(states), 1)), merged))
-            rewards[self.cuts] += tails[0]
-        sums = steps.whole(rewards, weighted=False)
-        reach = 0.0 if data.clusters.any() else np.inf
-        return Finding(sums.value, Influence(sums.terms, error**2), reach, reach)
 
     @cached_property
     def log_propensities(self) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A policy's value from the logs alone, with an interval and a verdict."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.engine.settings import unknown_setting
-from offrl_torch.evaluation import auto, fitted, sampled
+from offrl_torch.evaluation import auto, fitted, sampled, tails
 from offrl_torch.evaluation.case import Candidate, Case, Question
 from offrl_torch.evaluation.findings import Finding, Interval
 from offrl_torch.nets.policy import Policy
@@ -79,12 +78,12 @@ def evaluate(
 
     `settings` are those of `Question`, such as `gamma`, `horizon` and `seed`, and those of the method's estimator.
     """
-    case, self_graded = open_case([policy], data, method, settings, progress)
+    case, self_graded = open_case({"policy": policy}, data, method, settings, progress)
     return conclude(case, method, *find(case, policy, method), self_graded)
 
 
 def open_case(
-    policies: Iterable[Candidate], data: Dataset, method: str, settings: dict[str, Any], progress: bool | None
+    policies: dict[str, Candidate], data: Dataset, method: str, settings: dict[str, Any], progress: bool | None
 ) -> tuple[Case, bool]:
     """Checks the question, and keeps the episodes that no policy saw. Also says if it had to take seen ones."""
     if method not in METHODS:
@@ -99,18 +98,24 @@ def open_case(
     if unknown := [name for name in own if name not in (*fields, "features", *estimator.arguments)]:
         raise unknown_setting(unknown[0], [*Question.model_fields, *fields])
     estimator.schema.among(own)
-    trained = [policy for policy in policies if isinstance(policy, Policy)]
+    trained = {name: policy for name, policy in policies.items() if isinstance(policy, Policy)}
     asked = {name: value for name, value in settings.items() if name not in own}
     if asked.get("horizon") is None:
-        asked["horizon"] = min((policy.horizon for policy in trained if policy.horizon), default=None)
+        asked["horizon"] = min((policy.horizon for policy in trained.values() if policy.horizon), default=None)
     question = Question.parse(asked)
     if question.interval == "bernstein" and method not in sampled.METHODS:
         raise ValueError(f"interval=bernstein is for importance sampling: choose from {', '.join(sampled.METHODS)}")
-    seen = np.zeros(data.num_episodes, bool)
-    for policy in [] if question.independent else trained:
-        seen |= policy.provenance.seen(data) if policy.provenance else True
-    unseen = data.select(~seen) if seen.any() and not seen.all() else data
-    return Case(unseen, question, own, progress), bool(seen.all())
+    seen = {name: np.zeros(data.num_episodes, bool) for name in policies}
+    for name, policy in () if question.independent else trained.items():
+        seen[name] |= policy.provenance.seen(data) if policy.provenance else True
+    anywhere = np.any(list(seen.values()), 0)
+    if anywhere.all() and not np.all(list(seen.values())):
+        raise ValueError(
+            f"{max(seen, key=lambda name: seen[name].sum())} leaves no episode that is new to every candidate, and "
+            "would look better than it is: rank on other episodes, or train it with some set aside"
+        )
+    unseen = data.select(~anywhere) if anywhere.any() and not anywhere.all() else data
+    return Case(unseen, data, question, own, progress), bool(anywhere.all())
 
 
 def find(case: Case, policy: Candidate, method: str) -> tuple[Finding, dict[str, Finding]]:
@@ -125,7 +130,8 @@ def find(case: Case, policy: Candidate, method: str) -> tuple[Finding, dict[str,
 
 
 def conclude(case: Case, method: str, finding: Finding, parts: dict[str, Finding], self_graded: bool) -> Estimate:
-    difference, question = case.difference(finding), case.question
+    question, logged = case.question, tails.logged(case)
+    difference = case.difference(finding, logged)
     rounding = 1e-6 * max(map(abs, case.possible))
     verdict: Verdict = (
         "better" if difference.lower > rounding else "worse" if difference.upper < -rounding else "cannot tell"
@@ -135,7 +141,7 @@ def conclude(case: Case, method: str, finding: Finding, parts: dict[str, Finding
         *case.interval(finding),
         verdict="cannot tell" if self_graded else verdict,
         difference=difference,
-        logged=case.interval(case.logged),
+        logged=case.interval(logged),
         coverage=_coverage(case, finding),
         basis=finding.basis,
         assumptions=(*[SELF_GRADED] * self_graded, *ASSUMPTIONS, *markov, *finding.notes),

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -15,58 +14,67 @@ from offrl_torch.trainers.estimator import Estimator
 from offrl_torch.trainers.target_policy import TargetPolicy
 
 BOOTSTRAPPED = "approximate: a multiplier bootstrap over episodes"
-REALISED = "The interval assumes that the policy's Q-function is linear in the features."
-MEMBERS_TESTED = 4
+REALISED = "The policy's Q-function is linear in the features."
+MEMBERS_TESTED, CUTS_TESTED = 4, 512
 EXCESS = 4.0  # of the value, for each share of decisions outside: a step outside also spoils those after it
 
 
 def find(case: Case, estimator: Estimator, widen: bool = True) -> Finding:
+    """`widen` covers the gap between the method's own value and its fixed point, as either may be the nearer."""
     critic, basis, solutions = estimator.product(), estimator.basis, estimator.solutions
     spread = Influence.mean([influence(basis, each.start_values, each.stages()) for each in solutions])
+    below, above, uncovered = reach(case, estimator)
     facts = critic.diagnostics | coverage.coefficients(solutions[-1], estimator.per_step)
-    facts["effective_size"] = facts["effective_share"] * len(case.data)
-    fixed_point = float(np.clip(np.mean([each.value for each in solutions]), *case.possible))
+    facts |= {"uncovered": uncovered, "effective_size": facts["effective_share"] * len(case.data)}
+    fixed_point = _fixed_point(case, estimator)
     if not estimator.exact:
         facts["last_layer_value"] = fixed_point
-    if not estimator.tabular:
-        facts["uncovered"] = _outside(case, estimator)
-    below, above = _allowances(case, estimator, fixed_point, facts)
     weights = estimator.per_step * basis.logged(np.mean([each.weights for each in solutions], 0))
     notes = (REALISED,) if estimator.features else ()
     finding = Finding(critic.value, spread, below, above, diagnostics=facts, weights=weights, notes=notes)
     if "lower" in facts:  # for a table, these bounds already allow for the pairs that it lacks
-        below, above = (0 if estimator.tabular and math.isfinite(reach) else reach for reach in (below, above))
+        below, above = (0 if estimator.tabular and math.isfinite(each) else each for each in (below, above))
         return replace(finding, bounds=(facts["lower"] - below, facts["upper"] + above), basis=BOOTSTRAPPED)
-    if not widen:
-        return finding
-    # A network's own value, or one with clipped weights, differs from the fixed point. Either may be the nearer.
-    gap = fixed_point - critic.value
+    gap = widen * (fixed_point - critic.value)
     return replace(finding, below=below + max(-gap, 0), above=above + max(gap, 0))
 
 
-def _allowances(case: Case, estimator: Estimator, value: float, facts: dict[str, float]) -> tuple[float, float]:
-    """How much less and more the policy is worth, if whatever lies outside the data is worth the least or the most."""
-    if facts["effective_size"] < min(FEWEST_EFFECTIVE, len(case.data) / 2) or len(case.data) == 1:
-        return math.inf, math.inf
-    if not facts["uncovered"] and not estimator.trapped:
-        return 0.0, 0.0
-    ends: list[Any]
-    if estimator.tabular:
-        ends = [
-            np.mean([estimator.solution_with(plan, edge).value for plan in estimator.plans]) for edge in case.possible
-        ]
-    else:
-        share = min(EXCESS * max(facts["uncovered"] - USUALLY_OUTSIDE, 0), 1)
-        ends = [value + share * (edge - value) for edge in case.possible]
-    loops = estimator.trapped * float(np.ptp(case.possible))
-    return max(value - float(ends[0]), 0) + loops, max(float(ends[1]) - value, 0) + loops
+def reach(case: Case, estimator: Estimator) -> tuple[float, float, float]:
+    """How much less and more the policy may be worth for what lies outside the data, and the share that does."""
+    facts, value = estimator.product().diagnostics, _fixed_point(case, estimator)
+    uncovered = facts["uncovered"] if estimator.tabular else _outside(case, estimator)
+    few = facts["effective_share"] * len(case.data) < min(FEWEST_EFFECTIVE, len(case.data) / 2)
+    if few or not case.data.clusters.any():
+        return math.inf, math.inf, uncovered
+    share = 0.0 if estimator.tabular else min(EXCESS * max(uncovered - USUALLY_OUTSIDE, 0), 1)
+    found = []
+    for sign, edge in zip((-1, 1), case.possible, strict=True):
+        end = value
+        if (uncovered or not estimator.tabular) and estimator.basis.unlogged.any():
+            end = float(np.mean([estimator.solution_with(plan, edge).value for plan in estimator.plans]))
+        found.append(max(sign * (end - value), sign * share * (edge - value), 0))
+    senseless = estimator.trapped * float(np.ptp(case.possible)) + abs(facts.get("out_of_range", 0))
+    return found[0] + senseless, found[1] + senseless, uncovered
+
+
+def _fixed_point(case: Case, estimator: Estimator) -> float:
+    return float(np.clip(np.mean([each.value for each in estimator.solutions]), *case.possible))
 
 
 def _outside(case: Case, estimator: Estimator) -> float:
-    """The share of the policy's decisions that are outside the data: in a model's rollouts, or at logged states."""
-    data, rows = case.data, case.neighbours.rows
-    if visited := getattr(estimator, "visited", None):
-        return float(case.neighbours.outside(visited[0], visited[1], logged=False).mean())
-    target = TargetPolicy(estimator.policy, data.observations[rows], case.codec, steps=data.row_steps[rows])
-    members = np.unique(np.linspace(0, target.members - 1, MEMBERS_TESTED).astype(int))
-    return float(np.mean([case.neighbours.outside(data.observations[rows], target.table(at), True) for at in members]))
+    """The share of the policy's decisions outside the data: in a model's rollouts, or else at logged states.
+
+    Those at which episodes were cut stand for all that would have followed.
+    """
+    data, neighbours = case.data, case.neighbours
+
+    def share(observations: np.ndarray, rows: np.ndarray, later: int) -> float:
+        target = TargetPolicy(estimator.policy, observations[rows], case.codec, steps=data.row_steps[rows] + later)
+        members = np.unique(np.linspace(0, target.members - 1, MEMBERS_TESTED).astype(int))
+        return float(np.mean([neighbours.outside(observations[rows], target.table(at), rows) for at in members]))
+
+    cuts = case.steps.rows[case.cuts[:: 1 + len(case.cuts) // CUTS_TESTED]]
+    beyond = share(data.next_observations, cuts, 1) if len(cuts) else 0.0
+    if visited := getattr(estimator, "visited", None):  # a model cannot leave the range of the logged states
+        return max(float(neighbours.outside(*visited).mean()), case.tail_share * beyond)
+    return (1 - case.tail_share) * share(data.observations, neighbours.rows, 0) + case.tail_share * beyond

@@ -25,7 +25,7 @@ class Episodes:
     def __init__(self, data: Dataset, log_ratios: np.ndarray, gamma: float, horizon: int | None) -> None:
         """`log_ratios` holds log π(a | s) − log μ(a | s) of each row."""
         steps = data.row_steps
-        self.rows = np.flatnonzero(steps < (horizon or math.inf))
+        self.rows = np.flatnonzero(steps < ((horizon or math.inf) if gamma else 1))
         self.steps, self.episodes = steps[self.rows], data.row_episodes[self.rows]
         self.firsts = np.flatnonzero(self.steps == 0)
         self.lasts = np.append(self.firsts[1:], len(self.rows)) - 1
@@ -62,6 +62,11 @@ class Episodes:
             later = np.append(np.logaddexp.accumulate(logs[::-1])[::-1][1:], -np.inf)
             terms -= sign * np.exp(self.logs[self.lasts] + later[self.steps[self.lasts]])
         return Sums(float(means.sum()), terms, self._missing)
+
+    def reached(self, chances: np.ndarray) -> np.ndarray:
+        """The share of the policy's episodes that have met an event by each step, from its chance in each logged row."""
+        before = np.where(self.steps > 0, np.roll(self.logs, 1), 0).clip(max=LARGEST_LOG)
+        return np.cumsum(np.bincount(self.steps, np.exp(before) * chances[self.rows]) / len(self.firsts)).clip(max=1)
 
     @cached_property
     def final_weights(self) -> np.ndarray:

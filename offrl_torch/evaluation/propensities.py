@@ -14,6 +14,8 @@ from offrl_torch.nets.policy import Policy
 from offrl_torch.trainers.behaviour import BehaviourModel
 from offrl_torch.trainers.target_policy import TargetPolicy
 
+CERTAIN = 0.999
+
 
 def folds(data: Dataset, seed: int) -> np.ndarray:
     """Which of two halves each episode is in. A group stays whole."""
@@ -40,6 +42,26 @@ def log_likelihoods(policy: Policy | PolicyFunction, data: Dataset, codec: Codec
     inside = (ndtr((high - mean) / std) - ndtr((low - mean) / std)).clip(1e-300)
     unit = codec.unscale_actions(np.ones(1)) - codec.unscale_actions(np.zeros(1))
     return -(((actions - mean) / std) ** 2 / 2 + np.log(np.sqrt(2 * np.pi) * std * unit * inside)).sum(-1)
+
+
+def unsupported(policy: Policy | PolicyFunction, data: Dataset, codec: Codec) -> np.ndarray:
+    """For each member and row, the policy's chance of a discrete action that the logged policy surely never takes.
+
+    That is known where the logged actions' propensities add up to 1. Without propensities, a table's counts decide.
+    """
+    members, given = getattr(policy, "members", 1), data.propensities
+    if not codec.discrete or not (codec.states or (given is not None and given.max() > CERTAIN)):
+        return np.zeros((members, len(data)))
+    actions = np.searchsorted(codec.labels, data.actions)
+    states = data.observations - codec.every_state()[0] if codec.states else np.arange(len(data))
+    known = np.zeros((codec.states or len(data), codec.action_size), np.float32)
+    known[states, actions] = 1 if given is None else given
+    never = (known == 0) & (known.sum(1, keepdims=True) > CERTAIN)
+    if not never.any():
+        return np.zeros((members, len(data)))
+    return (TargetPolicy(policy, data.observations, codec, steps=data.row_steps).answers.numpy() * never[states]).sum(
+        -1
+    )
 
 
 def estimated(data: Dataset, codec: Codec, **settings: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.engine.run_folder import load_policy
-from offrl_torch.evaluation import estimate, fitted
+from offrl_torch.evaluation import estimate, fitted, tails
 from offrl_torch.evaluation.case import Candidate, Case, Question
 from offrl_torch.evaluation.estimate import Estimate
 from offrl_torch.evaluation.findings import Finding
@@ -67,7 +67,7 @@ def rank(
     level = Question.among(settings).level
     judge = "auto" if method == "lower_bound" else "fqe" if method in TOURNAMENTS else method
     each = settings | {"level": 1 - (1 - level) / len(policies)}
-    case, self_graded = estimate.open_case(policies.values(), data, judge, each, progress)
+    case, self_graded = estimate.open_case(policies, data, judge, each, progress)
     for policy in policies.values():
         target_policy.check(policy, case.codec)
     scores, estimates = {}, {}
@@ -102,7 +102,7 @@ def _guarded(case: Case, finding: Finding) -> float:
     """The value, less one standard error, and less the share of its lead that lies outside the data."""
     error = finding.influence.standard_error(case.data.clusters)
     outside = finding.diagnostics["uncovered"] if np.isfinite(finding.below) else 1.0
-    return finding.value - error - outside * max(finding.value - case.logged.value, 0)
+    return finding.value - error - outside * max(finding.value - tails.logged(case).value, 0)
 
 
 def _champion(case: Case, policy: Candidate, tournament: Tournament) -> Finding:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from offrl_torch.evaluation import propensities
+from offrl_torch.evaluation import propensities, tails
 from offrl_torch.evaluation.case import Candidate, Case
 from offrl_torch.evaluation.findings import FEWEST_EFFECTIVE, Finding
 from offrl_torch.evaluation.importance import LARGEST_LOG, Episodes, bernstein_lower
@@ -32,30 +32,34 @@ def find(case: Case, policy: Candidate, method: str, critic: Estimator | None = 
         np.tile(data.rewards[case.steps.rows], (len(members), 1)),
         np.zeros((len(members), data.num_episodes)),
     )
-    error = 0.0
-    if method.endswith("dr"):
+    rest = tails.tails(case, policy, critic)
+    if method.endswith("dr"):  # its own critics supply the tails, and are no surer of them
         _subtract_critic(case, policy, values, starts)
-    elif len(case.cuts):
-        tails, error = case.tails(critic or case.tail_critic(policy, data))
-        values[:, case.cuts] += tails
+    else:
+        values[:, case.cuts] += rest.values
     summed = Episodes.whole if method in ("is", "wis") else Episodes.per_decision
     sums = [summed(episodes, row, weighted) for episodes, row in zip(members, values, strict=True)]
     value = float(np.mean([each.value for each in sums]) + starts.mean())
     terms = np.mean([each.terms for each in sums], 0) + (starts.mean(0) - starts.mean()) / data.num_episodes
 
-    missing = np.mean([each.missing for each in sums], 0)
+    unsupported = propensities.unsupported(policy, data, case.codec)
+    gaps = [each.reached(chances) for each, chances in zip(members, unsupported, strict=True)]
+    missing = np.maximum(np.mean([each.missing for each in sums], 0), np.mean(gaps, 0))
     lost = float(np.diff(missing, prepend=0) @ case.question.gamma ** np.arange(len(missing)))
     effective, (low, high) = float(np.mean([episodes.effective_size for episodes in members])), case.possible
-    reach = (
-        math.inf if effective < min(FEWEST_EFFECTIVE, 0.9 * data.num_episodes) else lost * (max(high, 0) - min(low, 0))
-    )
+    few = effective < min(FEWEST_EFFECTIVE, 0.9 * data.num_episodes) or not data.clusters.any()
+    reach = math.inf if few else lost * (max(high, 0) - min(low, 0))
     # One more episode of typical weight, with the rarest of the logged returns, could yet turn up.
-    hidden = error**2 + (np.ptp(case.steps.total(values[-1])) / max(effective, 1)) ** 2
+    hidden = rest.influence.hidden + (np.ptp(case.steps.total(values[-1])) / max(effective, 1)) ** 2
     weights = np.mean([episodes.final_weights for episodes in members], 0)
-    facts = {"effective_size": effective, "largest_weight": float(weights.max()), "uncovered": float(missing[-1])}
-    finding = Finding(
-        value, Influence(terms, hidden), reach, reach, diagnostics=facts, weights=weights, notes=_notes(case)
-    )
+    facts = {
+        "effective_size": effective,
+        "effective_share": effective / data.num_episodes,
+        "largest_weight": float(weights.max()),
+        "uncovered": float(missing[-1]),
+    }
+    spread, below, above = Influence(terms + rest.influence.terms, hidden), reach + rest.below, reach + rest.above
+    finding = Finding(value, spread, below, above, diagnostics=facts, weights=weights, notes=_notes(case))
     return (
         replace(finding, bounds=_bernstein(case, members), basis=PROVED)
         if case.question.interval == "bernstein"

@@ -22,33 +22,29 @@ class Neighbours:
         rng = np.random.default_rng(0)
         self.codec, self.rows = codec, np.sort(rng.permutation(len(data))[:QUERIES])
         known = rng.permutation(len(data))[:REFERENCES]
-        owners = data.row_episodes if data.num_episodes > 1 else np.arange(len(data))
-        self._own = torch.from_numpy(owners[self.rows, None] == owners[known])
+        self._owners = data.row_episodes if data.num_episodes > 1 else np.arange(len(data))
+        self._known_owners = torch.from_numpy(self._owners[known])
         vectors = codec.action_vectors(data.actions[known])
         self._scale = 1.0 if codec.discrete else 1 / codec.encode_actions(vectors).std(0).clip(1e-3)
         self._known = self._points(data.observations[known], vectors)
-        logged = self._distances(data.observations[self.rows], codec.action_vectors(data.actions[self.rows]), True)
+        logged = self._distances(data.observations[self.rows], codec.action_vectors(data.actions[self.rows]), self.rows)
         self._limit = logged.quantile(1 - USUALLY_OUTSIDE, interpolation="higher").clamp(1e-2, 1e2)
 
-    def outside(self, observations: np.ndarray, actions: np.ndarray, logged: bool) -> np.ndarray:
-        """Whether each action, or a draw from its probabilities, is outside the data.
+    def outside(self, observations: np.ndarray, actions: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """Whether each action, or a draw from its probabilities, is outside. Logged states come with their `rows`."""
+        if self.codec.discrete:
+            drawn = (actions.cumsum(1)[:, :-1] < np.random.default_rng(0).random((len(actions), 1))).sum(1)
+            actions = np.eye(actions.shape[1])[drawn]
+        return (self._distances(observations, actions, rows) > self._limit).numpy()
 
-        `logged` says that the observations are those of `rows`.
-        """
-        if not self.codec.discrete:
-            return (self._distances(observations, actions, logged) > self._limit).numpy().astype(float)
-        drawn = (actions.cumsum(1)[:, :-1] < np.random.default_rng(0).random((len(actions), 1))).sum(1)
-        return (self._distances(observations, np.eye(actions.shape[1])[drawn], logged) > self._limit).numpy() * 1.0
-
-    def _distances(self, observations: np.ndarray, actions: np.ndarray, logged: bool) -> Tensor:
-        points, size, nearest = self._points(observations, actions), self.codec.action_size, []
-        for at, some in enumerate(points.split(256)):
-            distances = torch.cdist(some, self._known)
+    def _distances(self, observations: np.ndarray, actions: np.ndarray, rows: np.ndarray | None) -> Tensor:
+        owners = torch.from_numpy(np.full(len(actions), -1) if rows is None else self._owners[rows])
+        size, nearest = self.codec.action_size, []
+        for some, own in zip(self._points(observations, actions).split(256), owners.split(256), strict=True):
+            barred = own[:, None] == self._known_owners
             if self.codec.discrete:
-                distances.masked_fill_(some[:, -size:] @ self._known[:, -size:].T == 0, torch.inf)
-            if logged:
-                distances.masked_fill_(self._own[256 * at : 256 * (at + 1)], torch.inf)
-            nearest.append(distances.amin(1))
+                barred |= some[:, -size:].argmax(1, keepdim=True) != self._known[:, -size:].argmax(1)
+            nearest.append(torch.cdist(some, self._known).masked_fill_(barred, torch.inf).amin(1))
         return torch.cat(nearest)
 
     def _points(self, observations: np.ndarray, actions: np.ndarray) -> Tensor:

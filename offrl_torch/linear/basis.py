@@ -37,7 +37,7 @@ class Basis:
     there: np.ndarray  # and its next observation
     size: int  # d
     rank: int  # of Σ
-    unlogged: np.ndarray  # the coefficients of a function that is 1 on the pairs that a table has no data for
+    unlogged: np.ndarray  # the coefficients of a function that is 1 on the discrete actions that the data lack
 
     def __init__(self, data: Dataset, codec: Codec, gamma: float) -> None:
         self.data, self.codec, self.gamma = data, codec, gamma

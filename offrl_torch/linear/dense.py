@@ -75,7 +75,8 @@ class DenseBasis(Basis):
         self.root = axes / lengths / self._scales[:, None]  # Σ⁻¹ = root·rootᵀ
         self.whitener = (axes * lengths * self._scales[:, None]).T  # its inverse
         self._void = (axes / self._scales[:, None])[:, spectrum <= ROUNDING * spectrum[-1]]
-        self.rank, self.unlogged = max(int(known.sum()), 1), np.zeros(self.size)
+        self.rank = max(int(known.sum()), 1)
+        self.unlogged = self._unlogged() if codec.discrete and self._void.size else np.zeros(self.size)
 
     def chunks(self) -> Iterator[Chunk]:
         yield from self._kept
@@ -178,6 +179,16 @@ class DenseBasis(Basis):
 
     def critic(self, thetas: np.ndarray, **facts: Any) -> LinearCritic:
         return LinearCritic(self.codec, Coefficients.holding(thetas), self.features, centre=0.0, scale=1.0, **facts)
+
+    def _unlogged(self) -> np.ndarray:
+        """The function that is 0 on the data and nearest to 1 at every action, over a sample of the states."""
+        states = self.codec.every_state() if self.codec.states and not self.codec.horizon else self.states
+        block = Block(self.features, states[:: 1 + len(states) // (4 * CHUNK)])
+        moment, mean = np.zeros((self._void.shape[1],) * 2), np.zeros(self._void.shape[1])
+        for choice in self.features.choices:
+            outside = block.at(np.tile(choice, (len(block.observations), 1))) @ self._void
+            moment, mean = moment + outside.T @ outside, mean + outside.sum(0)
+        return self._void @ (linalg.pinvh(moment, atol=0.01, rtol=0) @ mean)
 
     def _over_states(self, compute: Callable[[Chunk], np.ndarray]) -> np.ndarray:
         whole = None

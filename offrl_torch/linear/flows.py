@@ -1,32 +1,37 @@
 """Weight functions from the Bellman flow equation (survey, sections 6.2 and 6.3)."""
 
+from itertools import accumulate
+
 import numpy as np
 from scipy import optimize
 
-from offrl_torch.linear.basis import Basis, Plan
+from offrl_torch.linear.basis import Basis
+from offrl_torch.linear.lstdq import Solution
 
-MOST_ROUNDS = 20_000
-TOLERANCE = 1e-9
+MOST_ROUNDS = 5_000
+TOLERANCE = 1e-7
+RESTARTS = 5
 
 
-def clipped_occupancies(basis: Basis, plan: Plan, horizon: int | None, cap: float) -> list[np.ndarray]:
+def clipped_occupancies(solution: Solution, cap: float) -> list[np.ndarray]:
     """Dynamic programming for the occupancy that remains when no weight may pass on more than `cap`.
 
     Each round is the regression w ← Σ⁻¹·(E_d0[φ(s, π)] + E[min(w, cap)·γφ(s′, π)]).
     """
+    basis, plan, horizon = solution.basis, solution.plan, solution.horizon
     start = basis.start(plan(0))
 
     def onward(visits: np.ndarray, step: int) -> np.ndarray:
         return basis.onward(basis.logged(basis.riesz(visits)).clip(-cap, cap), plan(step))
 
-    occupancies = [start]
-    for step in range(1, horizon or 0):
-        occupancies.append(onward(occupancies[-1], step))
-    for _ in range(0 if horizon else MOST_ROUNDS):
-        before, occupancies = occupancies[0], [start + onward(occupancies[0], 0)]
-        if np.abs(occupancies[0] - before).max() <= TOLERANCE * np.abs(before).max():
-            break
-    return occupancies
+    if horizon:
+        return list(accumulate(range(1, horizon), onward, initial=start))
+    visits = solution.occupancies[0]  # the answer, if no weight reaches the cap
+    for _ in range(MOST_ROUNDS):
+        before, visits = visits, start + onward(visits, 0)
+        if np.abs(visits - before).max() <= TOLERANCE * np.abs(before).max():
+            return [visits]
+    raise ValueError("the clipped weights diverged, or settle too slowly at this gamma: try form=dual")
 
 
 def regularised_weights(basis: Basis, alpha: float, span: float, floor: float, rounds: int) -> np.ndarray:
@@ -51,5 +56,11 @@ def regularised_weights(basis: Basis, alpha: float, span: float, floor: float, r
         slope = start + basis.onward(projected, uniform) - basis.occupied(projected, uniform)
         return start @ basis.coloured(white) + np.mean(found**2) / 2, basis.whitened(slope)
 
-    options = {"maxiter": rounds, "maxfun": 2 * rounds, "maxcor": 30, "ftol": 0, "gtol": 1e-8}
-    return weights(optimize.minimize(dual, np.zeros(basis.size), jac=True, method="L-BFGS-B", options=options).x)
+    options = {"maxiter": rounds, "maxfun": 2 * rounds, "maxcor": 30, "maxls": 60, "ftol": 0, "gtol": 1e-8}
+    white = basis.whitened(basis.constant) * span * basis.data.rewards.mean() / alpha  # the typical value everywhere
+    for _ in range(RESTARTS):  # a line search can stall at a kink, and a fresh memory gets past it
+        found = optimize.minimize(dual, white, jac=True, method="L-BFGS-B", options=options)
+        if np.abs(found.jac).max() < 1e-5 or found.nit >= rounds:
+            break
+        white = found.x
+    return weights(found.x)

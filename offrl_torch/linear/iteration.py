@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from offrl_torch.linear.basis import Equations
 from offrl_torch.linear.dense import DenseEquations
 from offrl_torch.linear.lstdq import Solution
 
@@ -13,16 +14,21 @@ def fitted_evaluation(solution: Solution, initial: float, rounds: int, scale: fl
     equations = solution.equations
     assert isinstance(equations, DenseEquations)
     basis = equations.basis
-    rewards, theta = basis.whitener @ basis.rewards, basis.whitener @ np.full(basis.size, initial)
+    rewards, theta = basis.whitener @ solution.rewards(0), basis.whitener @ np.full(basis.size, initial)
     changes: list[float] = []
     for _ in range(rounds):
         before, theta = theta, rewards + equations.flow @ theta
         changes.append(float(np.linalg.norm(theta - before)))
         if not SETTLED * scale < changes[-1] <= EXPLODED * changes[0]:
             break
-    if changes[-1] > SETTLED * scale and (growth := np.abs(np.linalg.eigvals(equations.flow)).max()) >= 1:
-        raise ValueError(
-            f"FQE diverged: with these features each round multiplies its error by {growth:.4g}. "
-            "Try lstdq or brm, which solve for the fixed point, or other features"
-        )
+    if changes[-1] > SETTLED * scale:
+        require_stable("FQE", equations)
     return basis.root @ theta
+
+
+def require_stable(name: str, equations: Equations) -> None:
+    if isinstance(equations, DenseEquations) and (growth := np.abs(np.linalg.eigvals(equations.flow)).max()) >= 1:
+        raise ValueError(
+            f"{name} diverged: with these features each round multiplies its error by {growth:.4g}. "
+            "Try brm or lstdq, which solve for the fixed point, or other features"
+        )

@@ -1,17 +1,24 @@
 """Greedy control in a linear class: value iteration, policy iteration and minimax BRM for Q*."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from offrl_torch.linear.basis import Basis
+from offrl_torch.linear.iteration import require_stable
 
 HALVINGS = 8
+OVERFLOW = 0.02  # of the range
 
 
 class Planner:
     """Scores are f − β·bonus. A pair off the data scores the least possible value, so it is never preferred."""
 
-    def __init__(self, basis: Basis, bounds: tuple[float, float], unknown: float, beta: float = 0.0) -> None:
-        """`unknown` is the value of a state in which nothing was logged."""
+    def __init__(
+        self, basis: Basis, bounds: tuple[float, float], unknown: Callable[[float], float], beta: float = 0.0
+    ) -> None:
+        """`unknown` gives the value of a state in which nothing was logged, from the number of steps that are left."""
         self.basis, self.bounds, self.unknown, self.beta = basis, bounds, unknown, beta
         self.floor = min(bounds[0], 0.0)  # an unlogged action might also end the episode
         off = basis.off_data() > 0.5
@@ -21,9 +28,9 @@ class Planner:
     def scores(self, theta: np.ndarray) -> np.ndarray:
         return self.basis.table(theta) - self._penalties + self._barred
 
-    def values(self, theta: np.ndarray) -> np.ndarray:
+    def values(self, theta: np.ndarray, left: float = math.inf) -> np.ndarray:
         """max_a f⁻(s, a), within the possible range."""
-        return np.where(self._lost, self.unknown, self.scores(theta).max(1).clip(self.floor, self.bounds[1]))
+        return np.where(self._lost, self.unknown(left), self.scores(theta).max(1).clip(self.floor, self.bounds[1]))
 
     def value_iteration(self, rounds: int, tolerance: float) -> np.ndarray:
         """FQI, and with β PEVI: regress on the backups until no value moves by more than `tolerance`."""
@@ -33,13 +40,16 @@ class Planner:
             before, values = values, self.values(theta)
             if np.abs(values - before).max() <= tolerance:
                 break
+        scores, (low, high) = self.scores(theta), self.bounds
+        if not self.beta and np.mean(np.abs(scores.max(1) - values)[~self._lost]) > OVERFLOW * (high - low) + tolerance:
+            require_stable("FQI", self.basis.equations(self.basis.greedy(scores)))  # clipping can hide divergence
         return theta
 
     def backward_induction(self, horizon: int) -> np.ndarray:
         """The same for a horizon, with a function for each step."""
         thetas = [self.basis.rewards]
-        for _ in range(horizon - 1):
-            thetas.append(self.basis.backup(self.values(thetas[-1])))
+        for left in range(1, horizon):
+            thetas.append(self.basis.backup(self.values(thetas[-1], left)))
         return np.stack(thetas[::-1])
 
     def policy_iteration(self, rounds: int) -> np.ndarray:
@@ -64,7 +74,7 @@ class Planner:
         return theta
 
     def bellman_loss(self, theta: np.ndarray) -> float:
-        values = np.where(self._lost, self.unknown, self.scores(theta).max(1))
+        values = np.where(self._lost, self.unknown(math.inf), self.scores(theta).max(1))
         return float(np.mean(self.basis.logged(self.basis.backup(values) - theta) ** 2))
 
     def _first_critic(self) -> np.ndarray:
@@ -72,4 +82,5 @@ class Planner:
         return self._q(allowed / allowed.sum(1, keepdims=True))
 
     def _q(self, policy: np.ndarray) -> np.ndarray:
-        return self.basis.equations(policy).q(self.basis.rewards + self.unknown * self.basis.unlogged)
+        filling = self.unknown(math.inf) * self.basis.unlogged
+        return self.basis.equations(policy).q(self.basis.rewards + filling) - filling

@@ -17,7 +17,7 @@ def write_report(result: Estimate | Ranking, path: str | os.PathLike[str], title
     ranking = result if isinstance(result, Ranking) else None
     estimate = result.estimates[result.best] if isinstance(result, Ranking) else result
     rows = {estimate.method: sentences.interval(estimate)} | estimate.estimates
-    candidates = {name: sentences.interval(each) for name, each in ranking.estimates.items()} if ranking else {}
+    candidates = {str(name): sentences.interval(each) for name, each in ranking.estimates.items()} if ranking else {}
     template = jinja2.Environment(autoescape=True).from_string((files(__package__) / "page.html").read_text("utf-8"))
     page = template.render(
         title=title,

@@ -33,7 +33,7 @@ def show(result: Section, found: Estimate | Ranking | None = None) -> None:
     if estimate and not found:
         add(f"{estimate['method'].upper()} estimate", estimate["value"], None, f"the logs, gamma={estimate['gamma']:g}")
         notes.append(
-            "This is the critic's value on all the episodes. `offrl evaluate` gives an interval and a verdict."
+            "This is the critic's value on all the episodes, even those that the policy was trained on. `offrl evaluate` gives an interval and a verdict."
         )
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(f"{logged['dataset']}: {logged['transitions']:,} transitions", soft_wrap=True)
@@ -49,7 +49,7 @@ def _judgement(found: Estimate | Ranking) -> list[Table | str]:
     rows: dict[str, tuple[Interval, str]] = {estimate.method: (sentences.interval(estimate), estimate.verdict)}
     rows |= {name: (row, "") for name, row in estimate.estimates.items() if name not in rows}
     if isinstance(found, Ranking):
-        rows = {name: (sentences.interval(each), each.verdict) for name, each in found.estimates.items()}
+        rows = {str(name): (sentences.interval(each), each.verdict) for name, each in found.estimates.items()}
     for name, (row, verdict) in [*rows.items(), ("the logged policy", (estimate.logged, ""))]:
         table.add_row(Text(name, overflow="fold"), *(f"{number:.5g}" for number in row), verdict)
     facts = (sentences.verdict(estimate, best), estimate.coverage, sentences.question(estimate, level))

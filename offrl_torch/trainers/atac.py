@@ -2,6 +2,7 @@
 
 The critic minimises the policy's lead over the logged one while it fits the data, and the policy answers with a
 no-regret step. The logged policy's lead is 0 under every critic, so for any β the winner is no worse.
+That holds for the stochastic policy, which a table therefore gives by default.
 """
 
 import math
@@ -10,6 +11,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
+from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.linear.pessimism import Penalty, lagrangian
@@ -30,6 +32,11 @@ class ATAC(MinimaxIteration):
     settings: ATACSettings
     discrete_defaults: ClassVar[dict[str, Any]] = {"eta": 0.5, "lr": 1e-3}
     has_helper = False
+
+    def __init__(self, data: Dataset, **settings: Any) -> None:
+        super().__init__(data, **settings)
+        if self.tabular and "output" not in settings:
+            self.settings = self.settings.model_copy(update={"output": "last"})
 
     def build(self) -> None:
         self.members = 1 if self.exact else 2

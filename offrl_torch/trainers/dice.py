@@ -65,5 +65,5 @@ class DICE(Discriminated):
     def value(self, basis: Basis, solutions: list[Solution]) -> tuple[float, dict[str, float]]:
         for solution in solutions if self.settings.form == "dp" else ():
             cap = self.settings.weight_cap / self.per_step
-            solution.occupancies = clipped_occupancies(basis, solution.plan, solution.horizon, cap)
+            solution.occupancies = clipped_occupancies(solution, cap)
         return float(np.mean([solution.weighted_value for solution in solutions])), {}

@@ -147,7 +147,7 @@ class Estimator(Trainer[FittedCritic]):
         return {"value/start": product.value} | {curve: facts[name] for name, curve in CURVES.items() if name in facts}
 
     def solution_with(self, plan: Plan, off_data: float) -> Solution:
-        """The policy's value if every pair that a table lacks is worth `off_data`."""
+        """The policy's value if every pair that the data lack is worth `off_data`."""
         return Solution(self.basis, plan, self._steps_solved, lambda left: off_data)
 
     # Parts for `build_networks` and `update`.
@@ -199,11 +199,8 @@ class Estimator(Trainer[FittedCritic]):
         return plans
 
     def _solution(self, plan: Plan) -> Solution:
-        """A state in which a table has no action gets the data's typical value."""
-        basis, reward = self.basis, float(self.data.rewards.mean())
-        return Solution(
-            basis, lambda step: basis.filled(plan(step)), self._steps_solved, lambda left: reward * min(left, self.span)
-        )
+        basis = self.basis
+        return Solution(basis, lambda step: basis.filled(plan(step)), self._steps_solved, self.typical_value)
 
     def _some_answers(self) -> Tensor:
         return self.pi.answers[:, :: 1 + self.pi.answers.shape[1] // 4096].clone()

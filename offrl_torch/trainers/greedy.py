@@ -72,7 +72,7 @@ class Greedy(Learner):
         settings = self.settings
         if self.exact:
             self.basis = self.make_basis()
-            unknown = min(self.range[0], 0.0) if self.beta else float(np.clip(self.units.centre, *self.range))
+            unknown = (lambda left: min(self.range[0], 0.0)) if self.beta else self.typical_value
             self.planner = Planner(self.basis, self.range, unknown, self.beta)
             self.tolerance = self.units.scale * (TABLE_TOLERANCE if self.tabular else LINEAR_TOLERANCE)
             self.register_buffer("thetas", torch.zeros(self.horizon or 1, self.basis.size, dtype=torch.float64))

@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.episodes import PolicyFunction
+from offrl_torch.data.units import possible_range
 from offrl_torch.engine import classes
 from offrl_torch.linear.basis import Basis, Plan
 from offrl_torch.linear.bounds import End
@@ -58,21 +59,25 @@ class IntervalEstimator(BRMEstimator):
         own = self.weight_class
         tests = DenseBasis(self.data, self.codec, self.settings.gamma, own, False) if own else None
         found = [self._bounds(plan, solution, tests) for plan, solution in zip(self.plans, solutions, strict=True)]
-        loops = {name: (-1 if "lower" in name else 1) * self.trapped * np.ptp(self.range) for name in found[0]}
-        facts = {
-            name: float(np.mean([np.clip(each[name] + loops[name], *self.range) for each in found])) for name in loops
-        }
+        facts = {name: float(np.mean([each[name] for each in found])) for name in found[0]}
         return float(np.clip(value, facts["lower"], facts["upper"])), facts
 
     def _bounds(self, plan: Plan, solution: Solution, tests: DenseBasis | None) -> dict[str, float]:
         rival, level = None, 1 - (1 - self.settings.level) / len(self.plans)
         if tests and isinstance(self.basis, DenseBasis):
             rival = tests, Game(self.basis, tests, plan(0), max(*map(abs, self.range), 1e-100))
+        low, high = possible = possible_range(self.data, self.settings.gamma, self.horizon)
+        gaps = self.basis.unlogged.any()
         ends = [
-            End(self.solution_with(plan, edge) if self.tabular else solution, sign, level, self.settings.seed, rival)
-            for sign, edge in zip((-1, 1), self.range, strict=True)
+            End(self.solution_with(plan, edge) if gaps else solution, sign, level, self.settings.seed, rival)
+            for sign, edge in zip((-1, 1), possible, strict=True)
         ]
-        return self.ends(*ends)
+        found, loops, rounding = self.ends(*ends), self.trapped * (high - low), 1e-9 * max(map(abs, possible))
+        if max(found["lower"], low) > min(found["upper"], high) + rounding:  # no critic of the class fits the data
+            found = {name: low if "lower" in name else high for name in found}
+        return {
+            name: float(np.clip(end + (-loops if "lower" in name else loops), low, high)) for name, end in found.items()
+        }
 
 
 class VersionSpaceSettings(IntervalSettings):

@@ -43,7 +43,7 @@ class ModelBasedSettings(ModelSettings, LearnerSettings):
     objective: Objective = "absolute"
     """What counts in the worst model: the value, the lead over `reference`, or for a table the regret."""
     level: Annotated[float, Field(gt=0, lt=1)] = 0.95
-    """For a table, the chance that the set of models holds the true reward, and the true moves, of a pair."""
+    """For a table, how surely a pair's worst reward, and its worst expected next value, are below the true ones."""
     caution: NonNegativeFloat = 2.0
     """For networks, how many standard deviations of the ensemble's backups the worst model is from their mean."""
     lr: PositiveFloat = 1e-3

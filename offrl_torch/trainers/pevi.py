@@ -79,7 +79,7 @@ class PEVI(FQI):
     def __init__(self, data: Dataset, **settings: Any) -> None:
         super().__init__(data, **settings)
         beta = (5.0 if self.exact else 3.0) if self.settings.beta is None else self.settings.beta
-        self.beta, self.has_actor = beta * step_noise(self.logs, self.settings.gamma), True
+        self.beta, self.has_actor = beta * step_noise(self.data, self.settings.gamma), True
 
     def build(self) -> None:
         super().build()

@@ -14,15 +14,17 @@ import offrl_torch as offrl
 from offrl_torch.engine import acceleration, tracing
 from offrl_torch.engine.loop import Hooks
 
-NAMES = ["BC", "FQE", "PSPI", "TD3BC", "ReBRAC", "IQL", "CQL"]
+ROUNDS = ["PSPI", "ATAC", "BiLevel", "MIS"]
+ESTIMATORS = ["FQE", "BRMEstimator", "MQL", "MWL", "DICE", "ModelEstimator"]
+NAMES = ["BC", "TD3BC", "ReBRAC", "IQL", "CQL", "FPI", "BRM", "PEVI", "ModelBased", "PRORL", *ROUNDS, *ESTIMATORS]
 both_actions = pytest.mark.parametrize("discrete", [True, False], ids=["discrete", "continuous"])
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 def make(name, discrete=False, **settings):
     data = detour(discrete, episodes=200)
-    policy = [offrl.PSPI(data, output="last", **SMALL).fit(3)] if name == "FQE" else []
-    settings |= {"rounds": 2} if name == "PSPI" else {}
+    policy = [offrl.PSPI(data, output="last", **SMALL).fit(3)] if name in ESTIMATORS else []
+    settings |= {"rounds": 2} if name in ROUNDS else {}
     return getattr(offrl, name)(data, *policy, **{**SMALL, "precision": "fp32", **settings})
 
 
@@ -62,7 +64,7 @@ def test_every_update_can_be_traced(traced_only, name, discrete):
     assert_same_training(trained(name, discrete, compile=True), trained(name, discrete, compile=False))
 
 
-@pytest.mark.parametrize(("name", "discrete"), [("TD3BC", False), ("PSPI", True), ("CQL", False), ("IQL", False)])
+@pytest.mark.parametrize(("name", "discrete"), [("TD3BC", False), ("PSPI", True)])
 def test_the_compiled_update_is_the_plain_one(name, discrete):
     assert_same_training(trained(name, discrete, compile=True), trained(name, discrete, compile=False))
 

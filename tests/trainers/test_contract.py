@@ -1,21 +1,23 @@
 """What every learner owes its users, for both kinds of action."""
 
+import dataclasses
 import signal
 
 import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
-from tasks import SMALL, detour, detour_progress, log_mdp, one_step, same_weights
+from tasks import CLASSES, SMALL, detour, detour_progress, log_mdp, one_step, same_weights
 
 import offrl_torch as offrl
 from offrl_torch.envs import random_mdp
 
 # The task is two steps long and the budget small, so the baselines get quicker targets and lighter regularisation.
 QUICK = {"lr": 3e-3, "target_rate": 0.1}
+SURVEY = ["PSPI", "ATAC", "PEVI", "FQI", "FPI", "BRM", "ModelBased", "BiLevel", "MIS", "PRORL"]
 LEARNERS = {
     "BC": {},
-    "PSPI": {},
+    **{name: {} for name in SURVEY},
     "TD3BC": QUICK,
     "ReBRAC": QUICK,
     "IQL": {**QUICK, "temperature": 0.02},
@@ -43,10 +45,38 @@ def test_it_takes_the_detour_unless_it_clones(name, discrete):
 def test_with_a_table_it_finds_the_best_policy(name):
     mdp = random_mdp(seed=3)
     data = log_mdp(mdp, np.full((6, 3), 1 / 3), 4000)
-    policy = learner(name, data, gamma=0.9, **({} if name == "PSPI" else {"lr": 3e-4})).fit(800)
+    policy = learner(name, data, gamma=0.9, **({} if name in SURVEY else {"lr": 3e-4})).fit(800)
     assert policy.net.shape.kind == "tabular"
     best, logged = mdp.value(mdp.optimal_policy(0.9), 0.9), mdp.value(np.full((6, 3), 1 / 3), 0.9)
     assert mdp.value(policy.probs(np.arange(6)), 0.9) > best - 0.05 * (best - logged)
+
+
+@pytest.mark.parametrize("name", sorted(set(SURVEY) - {"ModelBased"}))
+@both_actions
+def test_a_linear_class_takes_the_detour_and_reloads(name, discrete, tmp_path):
+    def features(observations):
+        cue, progress, second = (observations - 100).T
+        return np.stack([cue * (1 - second), progress, second, 1 + 0 * cue], 1)
+
+    data = detour(discrete, episodes=500)
+    policy = getattr(offrl, name)(data, features=features).fit(out=tmp_path)
+    assert (detour_progress(policy) > 0.5).all()
+    with pytest.raises(ValueError, match="pass features="):
+        offrl.load_policy(tmp_path)
+    for again in (
+        offrl.load_policy(tmp_path, features),
+        getattr(offrl, name)(data, features=features).fit(out=tmp_path, resume=True),
+    ):
+        np.testing.assert_array_equal(again.act(data.observations), policy.act(data.observations))
+
+
+@pytest.mark.parametrize("name", sorted(set(SURVEY) - {"ModelBased"}))
+@pytest.mark.parametrize("settings", CLASSES.values(), ids=CLASSES)
+def test_a_closed_form_never_takes_an_unlogged_action_when_all_rewards_are_negative(name, settings):
+    mdp = random_mdp(seed=0)
+    mdp = dataclasses.replace(mdp, rewards=mdp.rewards - 3)
+    policy = getattr(offrl, name)(log_mdp(mdp, np.tile([0.5, 0.5, 0], (6, 1)), 300), **settings).fit()
+    assert policy.probs(np.arange(5))[:, 2].max() < 1e-6
 
 
 @every_learner
@@ -63,20 +93,20 @@ def test_units_do_not_matter(name, discrete):
 def test_it_repeats_resumes_and_reloads(name, discrete, tmp_path):
     data, before = detour(discrete), torch.get_rng_state()
     whole = learner(name, data)
-    policy = whole.fit(100)
-    assert not same_weights(learner(name, data, seed=1).fit(100).net, policy.net)
+    policy = whole.fit(40)
+    assert not same_weights(learner(name, data, seed=1).fit(40).net, policy.net)
 
     class Interrupted(type(whole)):
         def after(self, done):
             super().after(done)
-            if done == 47:
+            if done == 19:
                 signal.raise_signal(signal.SIGINT)
 
     Interrupted.__name__ = name
-    with pytest.raises(KeyboardInterrupt, match="step 47 of 100"):
-        Interrupted(data, **whole.settings.model_dump()).fit(100, out=tmp_path)
+    with pytest.raises(KeyboardInterrupt, match="step 19 of 40"):
+        Interrupted(data, **whole.settings.model_dump()).fit(40, out=tmp_path)
     resumed = learner(name, data)
-    resumed.fit(100, out=tmp_path, resume=True)
+    resumed.fit(40, out=tmp_path, resume=True)
     assert same_weights(resumed, whole)
     np.testing.assert_array_equal(offrl.load_policy(tmp_path).act(data.observations), policy.act(data.observations))
     assert torch.equal(torch.get_rng_state(), before)

@@ -1,14 +1,10 @@
 import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
-from tasks import SMALL, empirical, log_linear_quadratic, log_mdp, one_step, q_table, random_policy
+from tasks import SMALL, always, empirical, log_linear_quadratic, log_mdp, one_step, random_policy, table_of
 
 import offrl_torch as offrl
 from offrl_torch.envs import LinearQuadratic, random_mdp
-
-
-def always(probabilities):
-    return lambda observations: np.tile(probabilities, (len(observations), 1))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -18,7 +14,7 @@ def test_a_table_equals_the_empirical_mdp(seed, gamma):
     data, target = log_mdp(mdp, random_policy(mdp, 1), 300, seed, limit=5), random_policy(mdp, 2)
     truth, _ = empirical(data, mdp.terminal)
     critic = offrl.FQE(data, lambda states: target[states], gamma=gamma).fit()
-    np.testing.assert_allclose(q_table(critic, 5, 3), truth.q(target, gamma)[:5], atol=1e-5)
+    np.testing.assert_allclose(table_of(critic.q), truth.q(target, gamma)[:5], atol=1e-5)
     assert critic.value == pytest.approx(truth.value(target, gamma), abs=1e-6)
 
 
@@ -26,14 +22,14 @@ def test_a_table_equals_the_empirical_mdp(seed, gamma):
 def test_a_network_nears_the_empirical_mdp(gamma):
     mdp = random_mdp(seed=1)
     data, target = log_mdp(mdp, random_policy(mdp, 1), 1000, limit=200), mdp.optimal_policy(0.9)
-    estimate = offrl.evaluate(lambda states: target[states], data, gamma=gamma, net="mlp", steps=2000, **SMALL)
+    estimate = offrl.evaluate(lambda states: target[states], data, "fqe", gamma=gamma, net="mlp", steps=2000, **SMALL)
     assert estimate.value == pytest.approx(empirical(data, mdp.terminal)[0].value(target, gamma), rel=0.03)
 
 
 @pytest.mark.parametrize(("gamma", "settings"), [(0.99, {}), (0.9, {"steps": 3000})])
 def test_a_network_is_within_3_percent_on_the_linear_quadratic_task(gamma, settings):
     data, gain = log_linear_quadratic(10_000), np.array([[-0.5, -0.9]])
-    estimate = offrl.evaluate(lambda states: states @ gain.T, data, gamma=gamma, **settings)
+    estimate = offrl.evaluate(lambda states: states @ gain.T, data, "fqe", gamma=gamma, **settings)
     assert estimate.value == pytest.approx(LinearQuadratic().value(gain, gamma), rel=0.03)
 
 
@@ -43,7 +39,7 @@ def test_a_time_limit_bootstraps_and_a_terminal_does_not(net, ends, value):
     zeros = np.zeros(50, int)
     flags = {"terminations": zeros, ends: np.arange(50) % 5 == 4}
     data = offrl.Dataset.from_arrays(zeros, zeros, np.tile([0.9, 1.1], 25), zeros, **flags)
-    estimate = offrl.evaluate(always([1.0]), data, gamma=0.9, net=net, steps=500, **SMALL)
+    estimate = offrl.evaluate(always([1.0]), data, "fqe", gamma=0.9, net=net, steps=500, **SMALL)
     assert estimate.value == pytest.approx(value, rel=0.03)
 
 
@@ -83,7 +79,7 @@ def test_the_policy_judged_is_the_one_that_acts_even_on_data_of_another_range(ou
     for observations in np.split(data.observations, 1000):
         policy.reset()
         rewards.append(-((policy.act(observations) - 2) ** 2))
-    assert offrl.evaluate(policy, data, steps=1000, **SMALL).value == pytest.approx(np.mean(rewards), abs=0.06)
+    assert offrl.evaluate(policy, data, "fqe", steps=1000, **SMALL).value == pytest.approx(np.mean(rewards), abs=0.06)
 
 
 @pytest.mark.parametrize(

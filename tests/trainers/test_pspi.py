@@ -1,27 +1,17 @@
 import numpy as np
 import pytest
-import torch
 from gymnasium.spaces import Discrete
 from scipy.special import softmax
-from tasks import SMALL, detour, empirical, log_mdp, one_step, random_policy
+from tasks import CLASSES, GAMMA, SMALL, STATES, WHOLE, detour, logs, one_step, table_of
 
 import offrl_torch as offrl
-from offrl_torch.envs import random_mdp
 from offrl_torch.nets.ensembles import MLP
 
-GAMMA = 0.9
-STATES = np.arange(6)
 both_pessimisms = pytest.mark.parametrize("pessimism", ["absolute", "relative"])
 
 
-def logs(seed, episodes=300):
-    mdp = random_mdp(seed=seed)
-    data = log_mdp(mdp, random_policy(mdp, 1), episodes, seed)
-    return data, *empirical(data, mdp.terminal)
-
-
 def critic_table(trainer):
-    return trainer.units.decode(trainer.critic.net(torch.arange(6.0)[:, None])[0].detach().double().numpy())[:5]
+    return table_of(trainer.q)
 
 
 def quadratic_programme(trainer, mdp, mu, policy):
@@ -48,7 +38,7 @@ def test_each_round_solves_the_quadratic_programme_and_takes_the_mirror_step(pes
     data, mdp, mu = logs(seed)
     for rounds in (1, 4):
         settings = {"rounds": rounds, "beta": 3, "eta": 0.1, "start": "uniform", "output": "mixture", "device": "cpu"}
-        trainer = offrl.PSPI(data, gamma=GAMMA, pessimism=pessimism, **settings)
+        trainer = offrl.PSPI(data, gamma=GAMMA, holdout=0, pessimism=pessimism, **settings)
         first, *_, before, after = iterates(trainer.fit(), STATES)[[0, -2, -1]]
         f = quadratic_programme(trainer, mdp, mu, before)
         np.testing.assert_allclose(first, 1 / 3, atol=1e-6)
@@ -63,7 +53,7 @@ def test_a_network_reaches_the_programme_and_td_learning_does_not(pessimism, bet
 
     def error(correction):
         settings = {"rounds": 1, "beta": beta, "start": "uniform", "correction": correction, "batch_size": 512}
-        trainer = offrl.PSPI(data, gamma=GAMMA, pessimism=pessimism, net="mlp", **{**SMALL, **settings})
+        trainer = offrl.PSPI(data, gamma=GAMMA, holdout=0, pessimism=pessimism, net="mlp", **{**SMALL, **settings})
         trainer.fit(1500)
         return np.abs(critic_table(trainer) - quadratic_programme(trainer, mdp, mu, np.full((6, 3), 1 / 3))).mean()
 
@@ -72,7 +62,7 @@ def test_a_network_reaches_the_programme_and_td_learning_does_not(pessimism, bet
 
 def test_absolute_pessimism_is_below_the_empirical_value_by_the_coverage_penalty():
     data, mdp, mu = logs(0)
-    trainer = offrl.PSPI(data, gamma=GAMMA, pessimism="absolute", rounds=1, start="uniform", device="cpu")
+    trainer = offrl.PSPI(data, gamma=GAMMA, holdout=0, pessimism="absolute", rounds=1, start="uniform", device="cpu")
     trainer.fit()
     uniform = np.full((6, 3), 1 / 3)
     visits = mdp.occupancy(uniform, GAMMA)[:5] / (1 - GAMMA)
@@ -82,7 +72,7 @@ def test_absolute_pessimism_is_below_the_empirical_value_by_the_coverage_penalty
 
 def test_the_mixture_is_drawn_once_an_episode_and_is_worth_the_mean_of_its_members():
     data, mdp, _ = logs(2)
-    policy = offrl.PSPI(data, gamma=GAMMA, output="mixture", rounds=4).fit()
+    policy = offrl.PSPI(data, gamma=GAMMA, holdout=0, output="mixture", rounds=4).fit()
     members, drawn = iterates(policy, STATES), []
     for _ in range(1000):
         policy.reset()
@@ -104,9 +94,9 @@ def test_it_takes_the_best_covered_action_where_greed_is_lured_and_cloning_is_po
         actions = np.repeat(np.arange(22), [1600, 400, *rng.integers(1, 3, 20)])
         data = one_step(actions, rng.normal(means[actions]), action_space=Discrete(23))
         assert (np.bincount(actions, data.rewards) / np.bincount(actions)).argmax() > 1  # FQI's choice
-        assert offrl.PSPI(data, pessimism=pessimism, beta=0).fit().act(0) > 1
+        assert offrl.PSPI(data, holdout=0, pessimism=pessimism, beta=0).fit().act(0) > 1
         assert offrl.BC(data).fit().act(0) == 0
-        assert offrl.PSPI(data, pessimism=pessimism).fit().act(0) == 1
+        assert offrl.PSPI(data, holdout=0, pessimism=pessimism).fit().act(0) == 1
 
 
 def test_one_catastrophe_in_the_logs_does_not_stall_learning_elsewhere():
@@ -115,7 +105,7 @@ def test_one_catastrophe_in_the_logs_does_not_stall_learning_elsewhere():
     chain = states, actions, 0.1 * actions, (states + 1) % 10, states == 9, states < 0
     cliff = 11, 0, -100, 12, False, True
     data = offrl.Dataset.from_arrays(*map(np.append, chain, cliff))
-    assert offrl.PSPI(data).fit().act(np.arange(10)).tolist() == [1] * 10
+    assert offrl.PSPI(data, holdout=0).fit().act(np.arange(10)).tolist() == [1] * 10
 
 
 @both_pessimisms
@@ -160,3 +150,29 @@ def test_the_actor_takes_the_gaussian_mirror_step():
     assert std == pytest.approx(1, rel=0.1)
     assert after - before == pytest.approx(float(trainer.eta) / trainer.units.scale * std**2, rel=0.15)
     assert new_std == pytest.approx(std, rel=0.15)
+
+
+@both_pessimisms
+def test_redundant_features_solve_the_same_programme(pessimism):
+    data, mdp, mu = logs(0)
+
+    def features(states, actions):
+        pairs = np.eye(18)[3 * states + actions]
+        return np.hstack([1e3 * pairs, pairs[:, :4] / 3, np.ones((len(pairs), 1))])
+
+    trainer = offrl.PSPI(data, features=features, pessimism=pessimism, beta=3, rounds=1, start="uniform", **WHOLE)
+    trainer.fit()
+    np.testing.assert_allclose(
+        critic_table(trainer), quadratic_programme(trainer, mdp, mu, np.full((6, 3), 1 / 3)), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("settings", CLASSES.values(), ids=CLASSES)
+def test_behaviour_regularisation_ends_at_the_tilted_logged_policy(settings):
+    """The best π for E[r] − c·KL(π ‖ π_D) is π_D·exp(r/c), where c is `regularisation` in gaps."""
+    actions = np.repeat([0, 1, 2], [700, 200, 100])
+    data = one_step(actions, actions * 0.5)
+    trainer = offrl.PSPI(data, beta=0, regularisation=2, eta=0.2, rounds=400, output="last", holdout=0, **settings)
+    found = trainer.fit().probs(0)
+    cost = 2 * 0.2 / float(trainer.eta) * trainer.units.scale
+    np.testing.assert_allclose(found, softmax(np.log([0.7, 0.2, 0.1]) + np.array([0, 0.5, 1]) / cost), atol=0.005)
