@@ -78,12 +78,23 @@ class Episodes:
     def effective_size(self) -> float:
         return float(self.final_weights.sum() ** 2 / max(self.final_weights @ self.final_weights, 1e-300))
 
+    @property
+    def is_consistent(self) -> bool:
+        """Weights have a mean of 1. One that is surely far above it shows that the propensities are wrong."""
+        return bool((self._mean_weights[0] < 2).all() and self.logs.max() < LARGEST_LOG)
+
     @cached_property
     def _missing(self) -> np.ndarray:
-        """Weights have a mean of 1. A shortfall beyond their own noise belongs to episodes that were never logged."""
+        """A mean that is surely below 1 leaves room for episodes that could not have been logged."""
+        return np.maximum.accumulate((1 - self._mean_weights[1]).clip(0, 1))
+
+    @cached_property
+    def _mean_weights(self) -> tuple[np.ndarray, np.ndarray]:
+        """At each step, the mean weight less and plus three standard errors."""
         count = len(self.firsts)
-        mean, square = (np.exp(self._log_totals(power).clip(max=LARGEST_LOG)) / count for power in (1, 2))
-        return np.maximum.accumulate((1 - mean - 3 * np.sqrt((square - mean**2).clip(0) / count)).clip(0, 1))
+        mean, square = (np.exp(self._log_totals(power).clip(max=power * LARGEST_LOG)) / count for power in (1, 2))
+        margin = 3 * np.sqrt((square / np.maximum(mean, 1e-150) ** 2 - 1).clip(0, count) / count) * mean
+        return mean - margin, mean + margin
 
     def _log_totals(self, power: int) -> np.ndarray:
         """At each step, of the weights of all episodes, raised to `power`."""

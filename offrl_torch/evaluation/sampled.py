@@ -48,7 +48,7 @@ def find(case: Case, policy: Candidate, method: str, critic: Estimator | None = 
     lost = float(np.diff(missing, prepend=0) @ case.question.gamma ** np.arange(len(missing)))
     effective, (low, high) = float(np.mean([episodes.effective_size for episodes in members])), case.possible
     few = effective < min(FEWEST_EFFECTIVE, 0.9 * data.num_episodes) or not data.clusters.any()
-    reach = math.inf if few else lost * (max(high, 0) - min(low, 0))
+    reach = math.inf if few or not all(each.is_consistent for each in members) else lost * (max(high, 0) - min(low, 0))
     # One more episode of typical weight, with the rarest of the logged returns, could yet turn up.
     hidden = rest.influence.hidden + (np.ptp(case.steps.total(values[-1])) / max(effective, 1)) ** 2
     weights = np.mean([episodes.final_weights for episodes in members], 0)

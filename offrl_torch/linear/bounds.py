@@ -16,6 +16,9 @@ from offrl_torch.linear.games import Game
 from offrl_torch.linear.lstdq import Solution, Stage
 from offrl_torch.linear.noise import Bootstrap, influence
 
+STRENGTHS = 2.0 ** np.arange(-3, 6)  # of λ, over the root mean square of the noise
+TRIAL_DRAWS = 32
+
 
 class End:
     def __init__(
@@ -56,11 +59,11 @@ class End:
     def bilevel(self, detection: Detection, penalty: float) -> tuple[float, float]:
         """The end of Zhou's value interval, Eq 3, and the σ_n that makes it one of a confidence interval.
 
-        Weights are measured against their mean, which terminals bring below 1. λ is `penalty` times the typical norm
-        of the noise, and so falls like 1/sqrt(n). σ_n is a quantile of E_n[λ·D*(δ/λ)], which by Fenchel's inequality
+        Weights are measured against their mean, which terminals bring below 1. λ is `penalty` times the one that makes
+        the interval narrowest, which falls like 1/sqrt(n). σ_n is a quantile of E_n[λ·D*(δ/λ)], which by Fenchel's inequality
         is at least max_τ E_n[τ·δ − λ·D(τ)].
         """
-        strength = penalty * float(np.sqrt(np.mean(self._noise_norms**2)))
+        strength = penalty * self._best_strength(detection)
         excess = -self.sign * self.bootstrap.starts(self.solution.start_values)
         value, cost = self.solution.value, 0.0
         if not strength:
@@ -78,6 +81,17 @@ class End:
             cost += strength * mean * detection(weights / mean).mean()
             excess += strength * mean * self._over_draws(errors, conjugates)
         return float(value + self.sign * cost), float(np.quantile(excess, 1 - self.miss))
+
+    def _best_strength(self, detection: Detection) -> float:
+        """Judged on a few draws of the first stage's noise."""
+        weights, errors = next(self.solution.stages())
+        noise = self.tests.logged(self.tests.riesz(next(self.bootstrap.errors(errors, self.tests))[:, :TRIAL_DRAWS]))
+        shift = detection(weights / max(float(np.abs(weights.mean())), 1e-12)).mean()
+
+        def margin(strength: float) -> float:
+            return strength * (shift + detection.conjugate(-self.sign * noise / strength).mean(0).max())
+
+        return min(size * STRENGTHS, key=margin) if (size := float(np.sqrt(np.mean(noise**2)))) else 0.0
 
     @cached_property
     def _noise_norms(self) -> np.ndarray:

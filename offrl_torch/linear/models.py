@@ -130,7 +130,7 @@ def best_policy(models: ModelSet, objective: Objective, reference: np.ndarray, r
     """A policy, and its worst value, lead over `reference`, or negative regret.
 
     The policy plays exponential weights, with a step size for each state, against the model's responses. Its
-    iterates circle a mixed solution, so the answer is the mean of their later half, weighted by their visits.
+    iterates circle a mixed solution, so the mean of their later half, weighted by visits, competes with the best one.
     """
     basis, model = models.basis, models.best_fit
 
@@ -144,13 +144,18 @@ def best_policy(models: ModelSet, objective: Objective, reference: np.ndarray, r
             rival = models.optimal(model, rival)
         return model, rival
 
+    def lead(outcome: Outcome, model: Model, rival: np.ndarray | None) -> float:
+        return outcome.value - (0 if rival is None else models.outcome(model, rival).value)
+
     allowed = np.ones(basis.shape) if objective == "regret" else (basis.mu > 0) + reference
     first = basis.table(logits(allowed / allowed.sum(1, keepdims=True)))
     total, average, variance = np.zeros(basis.shape), np.zeros(basis.shape), np.zeros((basis.shape[0], 1))
     policy = softmax(first, 1)
+    best = -np.inf, policy
     for done in range(rounds):
-        model, _ = respond(policy, model, RESPONSES)
+        model, rival = respond(policy, model, RESPONSES)
         outcome = models.outcome(model, policy)
+        best = max(best, (lead(outcome, model, rival), policy), key=lambda pair: pair[0])
         average += (2 * done >= rounds - 1) * (basis.table(outcome.visits) + 1e-12 * policy)
         advantages = outcome.q - outcome.values[:-1, None]
         total, variance = total + advantages, variance + (policy * advantages**2).sum(1, keepdims=True)
@@ -158,8 +163,8 @@ def best_policy(models: ModelSet, objective: Objective, reference: np.ndarray, r
 
     def worth(policy: np.ndarray) -> float:
         worst, rival = respond(policy, model, FINAL_RESPONSES)
-        return models.outcome(worst, policy).value - (0 if rival is None else models.outcome(worst, rival).value)
+        return lead(models.outcome(worst, policy), worst, rival)
 
     average /= average.sum(1, keepdims=True)
-    candidates = [(policy, worth(policy)) for policy in (basis.greedy(average), average, reference)]
+    candidates = [(policy, worth(policy)) for policy in (basis.greedy(average), average, best[1], reference)]
     return max(candidates, key=lambda candidate: candidate[1])

@@ -18,6 +18,7 @@ from offrl_torch.linear.pessimism import Penalty, lagrangian
 from offrl_torch.nets.ensembles import track
 from offrl_torch.objectives.bellman import double_residual_loss
 from offrl_torch.trainers.minimax_iteration import MinimaxIteration, MinimaxSettings
+from offrl_torch.trainers.mirror import TableMirror
 
 
 class ATACSettings(MinimaxSettings):
@@ -42,6 +43,12 @@ class ATAC(MinimaxIteration):
         self.members = 1 if self.exact else 2
         super().build()
         self.beta = self.settings.beta / math.sqrt(len(self.data))
+
+    def after(self, done: int) -> None:
+        """A table's steps fade in the second half, or its last iterate would still be swinging about the answer."""
+        if isinstance(self.mirror, TableMirror):
+            self.mirror.pace = min(1.0, 2 * (self.steps + 1 - done) / self.steps) ** 2
+        super().after(done)
 
     def programme(self, policy: np.ndarray) -> tuple[np.ndarray, Penalty]:
         return self.basis.lead(policy), lagrangian(self.beta * self.units.scale)

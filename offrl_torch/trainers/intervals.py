@@ -123,7 +123,7 @@ class BiLevelIntervalSettings(IntervalSettings):
     order: Annotated[float, Field(gt=0, le=4)] = 1.5
     """The α of renyi."""
     penalty: PositiveFloat = 1.0
-    """λ, in units of the true critic's projected Bellman error, which falls like 1/sqrt(n)."""
+    """λ, as a multiple of the one that makes the interval narrowest."""
 
 
 class BiLevelInterval(IntervalEstimator):

@@ -129,7 +129,7 @@ class TableMirror(SoftmaxMirror):
     def __init__(self, actor: Actor, cloning: Adam, anchor: float, mu: Tensor) -> None:
         """`mu` holds the logged frequency of each state and action."""
         super().__init__(actor, cloning, anchor, torch.arange(len(mu), device=mu.device)[:, None].float())
-        self.mu = mu
+        self.mu, self.pace = mu, 1.0  # a factor on the clipped step
 
     def at(self, rows: Tensor, observations: Tensor) -> Categorical:
         return super().at(observations[:, 0].long(), observations)
@@ -152,7 +152,7 @@ class TableMirror(SoftmaxMirror):
         probs = self.logits.masked_fill(unlogged, -torch.inf).softmax(-1)
         advantages = (values - (probs * values).sum(-1, keepdim=True)).masked_fill(unlogged, -torch.inf)
         bounded.fill(advantages.clamp(-1 / eta, 1 / eta))
-        super().step(bounded, eta)
+        super().step(bounded, self.pace * eta)
 
 
 class ActorMirror(Mirror):

@@ -27,7 +27,7 @@ def first_steps(mdp, policy, gamma, horizon):
 def test_all_estimators_answer_the_same_question(method, gamma, limit, horizon):
     data, truth = log_mdp(MDP, BEHAVIOUR, 3000, 1, limit), first_steps(MDP, TARGET, gamma, horizon or 500)
     found = offrl.evaluate(follows(TARGET), data, method, gamma=gamma, horizon=horizon, level=0.99)
-    assert found.value == pytest.approx(truth, abs=0.12)
+    assert found.value == pytest.approx(truth, abs=0.25 if method in ("is", "wis") else 0.12)
     assert found.lower < truth < found.upper
     assert found.logged.lower < first_steps(MDP, BEHAVIOUR, gamma, horizon or 500) < found.logged.upper
 

@@ -84,7 +84,7 @@ def test_influence_terms_are_the_change_from_leaving_an_episode_out(form):
 
 @pytest.mark.parametrize("boxed", [False, True])
 def test_without_propensities_they_are_estimated_and_it_says_so(boxed):
-    data = log_mdp(MDP, BEHAVIOUR, 3000, limit=100)
+    data = log_mdp(MDP, BEHAVIOUR, 3000, limit=6)
     known = offrl.evaluate(follows(TARGET), data, "wpdis", gamma=GAMMA)
     bare = dataclasses.replace(as_box(data) if boxed else data, propensities=None)
     found = offrl.evaluate((lambda rows: rows @ TARGET) if boxed else follows(TARGET), bare, "wpdis", gamma=GAMMA)

@@ -47,7 +47,7 @@ def test_the_worst_moves_within_the_likelihood_bound():
         {"type": "eq", "fun": lambda p: p.sum() - 1},
         {"type": "ineq", "fun": lambda p: 0.05 - fit[:3] @ np.log(fit[:3] / p)},
     ]
-    solved = optimize.minimize(lambda p: p @ costs[:3], fit[:3], bounds=[(1e-6, 1)] * 3, constraints=limits)
+    solved = optimize.minimize(lambda p: p @ costs[:3], fit[:3], bounds=[(1e-6, 1)] * 3, constraints=limits, tol=1e-12)
     np.testing.assert_allclose(found, [*solved.x, np.exp(-0.7)], atol=1e-3)
 
 
