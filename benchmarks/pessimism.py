@@ -13,7 +13,7 @@ from matplotlib import pyplot
 import offrl_torch as offrl
 from offrl_torch.envs import TabularMDP, lures
 
-LEARNERS = ["BC", "FQI", "PSPI", "PEVI", "ModelBased", "BiLevel", "ATAC", "MIS"]
+LEARNERS = ["BC", "FQI", "PSPI", "PEVI", "ModelBased", "BiLevel"]
 RARE, RARE_COUNT, GAMMA = 20, 2, 0.99
 EPISODES, SIZES = 1000, [300, 1000, 3000, 10_000, 30_000]
 GRADED = [1.0, 0.98, 0.96, 0.92, 0.84]  # with one good action regret soon reaches 0, which shows no rate

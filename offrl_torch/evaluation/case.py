@@ -50,11 +50,11 @@ class Case:
     ) -> None:
         """`data` are a part of `whole`, which says what is possible. Each fitted estimator takes the `settings` it knows."""
         self.data, self.whole, self.question, self.settings, self.progress = data, whole, question, settings, progress
-        self.codec, self.possible = Codec.fit(data), possible_range(whole, question.gamma, question.horizon)
-        if question.gamma == 1 and not question.horizon and (cut := data.num_episodes - data.terminations.sum()):
+        if question.gamma == 1 and not question.horizon and (cut := whole.num_episodes - whole.terminations.sum()):
             raise ValueError(
                 f"gamma=1 needs every episode to terminate, but {cut} were cut: use a gamma below 1, or a horizon"
             )
+        self.codec, self.possible = Codec.fit(data), possible_range(whole, question.gamma, question.horizon)
         self._basis: Basis | None = None
 
     def about(self, data: Dataset) -> "Case":

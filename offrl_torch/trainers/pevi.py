@@ -4,7 +4,7 @@ With a network, φ is its last hidden layer. The policy is then an actor, which 
 """
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from offrl_torch.objectives.pessimism import elliptical_bonus, relative_pessimis
 from offrl_torch.trainers.fqi import FQI, FQISettings
 
 REFRESHES = 60  # of a network's covariance, in a run
+PUSHED_WIDTH = 0.025  # the largest typical width in the push. On small data more would pin the policy to the logs
 COVARIANCE_ROWS = 16_384
 
 
@@ -74,7 +75,6 @@ class LastLayerBonus(nn.Module):
 class PEVI(FQI):
     schema = PEVISettings
     settings: PEVISettings
-    discrete_defaults: ClassVar[dict[str, Any]] = {"push": 0.5}
 
     def __init__(self, data: Dataset, **settings: Any) -> None:
         super().__init__(data, **settings)
@@ -97,7 +97,7 @@ class PEVI(FQI):
         loss, metrics = super().critic_loss(batch, values)
         with torch.no_grad():
             actions = self.actor(batch.observations).mode()
-            widths = self.width(batch.observations, actions)
+            widths = self.width(batch.observations, actions) * (PUSHED_WIDTH / self.width.typical).clamp(max=1)
         pushed = widths * self.critic(batch.observations, actions).clamp(min=self.low)
         lead = relative_pessimism(pushed, widths * values.clamp(min=self.low))
         return loss / 2 + self.settings.push * self.beta / self.units.scale * lead, metrics

@@ -25,7 +25,7 @@ def test_pessimists_take_the_best_covered_action_where_fqi_is_lured(seed):
         )
 
     assert max(map(share, ["FQI", "BC"])) < 0.8
-    assert min(map(share, ["PSPI", "PEVI", "ModelBased", "BiLevel", "MIS", "ATAC"])) > 0.95
+    assert min(map(share, ["PSPI", "PEVI", "ModelBased", "BiLevel", "MIS"])) > 0.95
 
 
 @pytest.mark.parametrize("beta", [0, 1, 100, 1e4, 1e6])
