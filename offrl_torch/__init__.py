@@ -7,8 +7,10 @@ if TYPE_CHECKING:
     from offrl_torch.data.collection import collect as collect
     from offrl_torch.data.dataset import Dataset as Dataset
     from offrl_torch.data.loading import load_dataset as load_dataset
+    from offrl_torch.data.minari_io import to_minari as to_minari
     from offrl_torch.engine.run_folder import load_critic as load_critic
     from offrl_torch.engine.run_folder import load_policy as load_policy
+    from offrl_torch.evaluation.description import describe as describe
     from offrl_torch.evaluation.doubly_robust import doubly_robust as doubly_robust
     from offrl_torch.evaluation.estimate import Estimate as Estimate
     from offrl_torch.evaluation.estimate import evaluate as evaluate
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from offrl_torch.evaluation.ranking import rank as rank
     from offrl_torch.evaluation.rollouts import rollout as rollout
     from offrl_torch.nets.policy import Policy as Policy
+    from offrl_torch.report.export import export as export
     from offrl_torch.report.page import write_report as write_report
     from offrl_torch.trainers.atac import ATAC as ATAC
     from offrl_torch.trainers.bc import BC as BC
@@ -57,6 +60,9 @@ _HOMES = {
     "Ranking": "evaluation.ranking",
     "rank": "evaluation.ranking",
     "write_report": "report.page",
+    "describe": "evaluation.description",
+    "to_minari": "data.minari_io",
+    "export": "report.export",
     "rollout": "evaluation.rollouts",
     "ATAC": "trainers.atac",
     "BC": "trainers.bc",

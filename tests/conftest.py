@@ -13,4 +13,5 @@ def minari_store(tmp_path_factory):
     """Keeps the tests, and the commands that they start, out of the user's Minari store."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MINARI_DATASETS_PATH", os.fspath(tmp_path_factory.mktemp("minari")))
+        patch.setenv("XDG_CACHE_HOME", os.fspath(tmp_path_factory.mktemp("cache")))
         yield

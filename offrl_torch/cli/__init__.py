@@ -8,6 +8,9 @@ COMMANDS = {
     "train": "train a policy, or fit a critic:  offrl train algo=pspi",
     "evaluate": "say what a policy is worth:       offrl evaluate checkpoint=runs/a",
     "rank": "say which policy to deploy:       offrl rank 'checkpoints=[runs/a,runs/b]'",
+    "export": "write ONNX or torch.export:       offrl export checkpoint=runs/a",
+    "describe": "look a dataset over:              offrl describe dataset=file dataset.path=logs.csv",
+    "convert": "make a Minari dataset of any:     offrl convert dataset.path=logs.csv id=mine/logs-v0",
     "collect": "log a Minari dataset:             offrl collect env=CartPole-v1 id=mine/cartpole-v0",
 }
 USAGE = "\n".join(

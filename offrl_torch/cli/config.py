@@ -29,7 +29,18 @@ CONFIGS = "offrl_torch.configs"
 GROUPS = ("algo", "dataset", "net", "device")
 SHARED = ("steps", "seed", "gamma", "compile", "precision")  # trainers' settings that are typed without a group
 OPEN_GROUPS = ("algo", "estimator")  # their names are checked by a trainer's schema
-TEXT = ("out", "checkpoint", "policy", "reference", "env", "id", "dataset.id", "dataset.path", "device.name")
+TEXT = (
+    "out",
+    "checkpoint",
+    "policy",
+    "reference",
+    "env",
+    "id",
+    "dataset.id",
+    "dataset.path",
+    "dataset.decimal",
+    "device.name",
+)
 RUN_CONFIG = "config.yaml"
 
 
@@ -64,12 +75,18 @@ def settings(config: Config, group: str) -> dict[str, Any]:
 
 
 def dataset(config: Config) -> "Dataset":
-    ((name, source),) = config["dataset"].items()
-    if source is None:
+    name = "path" if "path" in config["dataset"] else "id"
+    if (source := config["dataset"][name]) is None:
         raise ValueError(f"dataset.{name} is missing: say which dataset to open")
     if name == "path" and not Path(source).expanduser().exists():
         raise ValueError(f"unknown dataset: {source} does not exist")
-    return offrl_torch.load_dataset(Path(source) if name == "path" else source)
+    return offrl_torch.load_dataset(Path(source) if name == "path" else source, **table_options(config))
+
+
+def table_options(config: Config) -> dict[str, Any]:
+    options = {name: value for name, value in config["dataset"].items() if name not in ("path", "id")}
+    options["columns"] = {role: name for role, name in (options.get("columns") or {}).items() if name is not None}
+    return {name: value for name, value in options.items() if value}
 
 
 def run_folder(path: Path) -> Path:
@@ -153,16 +170,17 @@ def _override(name: str, value: str, known: list[str]) -> str:
     if name not in known or name == "algo.trainer":
         close = difflib.get_close_matches(name, known, 1)
         hint = f"did you mean {close[0]!r}?" if close else "see --help"
-        if name == "dataset.path":
+        if name.startswith(("dataset.path", "dataset.columns.", "dataset.ends")) and "dataset.path" not in known:
             hint = "use it with dataset=file"
         raise ValueError(f"unknown setting {name!r}: {hint}")
-    if name in TEXT and value != "null" and value[:1] not in ("'", '"'):  # a path stays as typed, whatever is in it
+    is_text = name in TEXT or (name.startswith("dataset.columns.") and not value.startswith("["))
+    if is_text and value != "null" and value[:1] not in ("'", '"'):  # a path stays as typed, whatever is in it
         return f"{name}={QuotedString(value, Quote.single).with_quotes()}"
     return f"{name}={value}"
 
 
 def _names(config: Config) -> list[str]:
-    inner = [f"{name}.{part}" for name, value in config.items() if isinstance(value, dict) for part in value]
+    inner = [f"{name}.{part}" for name, value in config.items() if isinstance(value, dict) for part in _names(value)]
     return [*config, *inner]
 
 

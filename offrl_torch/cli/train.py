@@ -127,7 +127,7 @@ def _resolved(config: Config, trainer: Trainer[Any]) -> Config:
     horizon = own.pop("horizon", None)
     return {
         "algo": {"trainer": config["algo"]["trainer"], **own},
-        "dataset": {"path" if folder else "id": trainer.data.name},
+        "dataset": {"path" if folder else "id": trainer.data.name, **configs.table_options(config)},
         "net": {"kind": values["net"], "hidden": values["hidden"]},
         "device": {"name": values["device"]},
         **{name: values[name] for name in configs.SHARED},

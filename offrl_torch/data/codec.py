@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ from gymnasium.spaces import Box, Discrete, Space
 from minari.serialization import deserialize_space, serialize_space
 from numpy.typing import ArrayLike
 
-from offrl_torch.data import columns
+from offrl_torch.data import cells, columns
 from offrl_torch.data.dataset import Dataset
+from offrl_torch.data.schema import Schema
 
-CHUNK = 1 << 16  # rows scaled at once, which bounds the float64 scratch memory
 SPACES = ("observation_space", "action_space")
+NUMBERS = ("mean", "std", "labels", "low", "high", "horizon")
 FARTHEST = 1e6  # scaled observations are clipped here, so that no network overflows
 
 
@@ -32,6 +34,7 @@ class Codec:
     low: np.ndarray  # with `high`, the logged range of continuous actions
     high: np.ndarray
     horizon: int = 0  # if there is one, networks also see the step, as the last column of an observation
+    schema: Schema | None = None
 
     @classmethod
     def fit(cls, data: Dataset) -> "Codec":
@@ -47,11 +50,35 @@ class Codec:
         else:
             low = high = np.zeros(0)
         labels = np.zeros(0, np.int64) if data.action_labels is None else data.action_labels
-        return cls(data.observation_space, data.action_space, mean, std, labels, low, high)
+        if data.schema and (mask := list(data.schema.mask_columns)):  # networks read it as it is
+            mean[mask], std[mask] = 0, 1
+        return cls(data.observation_space, data.action_space, mean, std, labels, low, high, schema=data.schema)
+
+    def pooled(self) -> "Codec":
+        """With one mean and spread for all pixels, as a convolution needs."""
+        spread = np.sqrt(np.mean(self.std**2) + self.mean.var())
+        return replace(self, mean=np.full_like(self.mean, self.mean.mean()), std=np.full_like(self.std, spread))
+
+    @property
+    def image(self) -> bool:
+        return columns.is_image(self.observation_space)
+
+    @property
+    def mask(self) -> tuple[int, ...]:
+        """The columns of an observation that say which actions are allowed."""
+        return self.schema.mask_columns if self.schema else ()
+
+    @cached_property
+    def named_labels(self) -> np.ndarray:
+        """The discrete actions as the user knows them."""
+        return np.array(self.schema.actions) if self.schema and self.schema.actions else self.labels
 
     def with_clock(self, horizon: int) -> "Codec":
         mean, std = np.append(self.mean, (horizon - 1) / 2), np.append(self.std, horizon / math.sqrt(12))
         return replace(self, mean=mean, std=std, horizon=horizon)
+
+    def without_clock(self) -> "Codec":
+        return replace(self, mean=self.mean[:-1], std=self.std[:-1], horizon=0) if self.horizon else self
 
     @property
     def discrete(self) -> bool:
@@ -77,17 +104,23 @@ class Codec:
         """The discrete observations, in order."""
         return int(self.mean[0]) + np.arange(self.states)
 
-    def batch(self, observations: ArrayLike) -> tuple[np.ndarray, bool]:
+    def batch(self, observations: Any) -> tuple[np.ndarray, bool]:
         """A user's observations as checked rows, and whether there was only one."""
-        array = np.asarray(observations)
-        single = array.shape == self.observation_space.shape or array.ndim == 0
-        array = columns.numbers("observations", array[None] if single else array)
+        if self.schema and not self.schema.is_flat(observations):
+            array, single = self.schema.flatten(observations)
+        else:
+            array = np.asarray(observations)
+            single = array.shape == self.observation_space.shape or array.ndim == 0
+            array = columns.numbers("observations", array[None] if single else array)
         return columns.conform("observations", array, self.observation_space), single
 
-    def pairs(self, observations: ArrayLike, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, bool]:
+    def pairs(self, observations: Any, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, bool]:
         """As `batch`, with the `action_vectors` of an action for each observation."""
         rows, single = self.batch(observations)
-        given = columns.numbers("actions", np.asarray(actions)[None] if single else actions)
+        given = np.asarray(actions)[None] if single else np.asarray(actions)
+        if self.schema and self.schema.actions:
+            given = cells.places("actions", given, self.schema.actions)
+        given = columns.numbers("actions", given)
         if len(given) != len(rows):
             raise ValueError(f"there are {len(given)} actions for {len(rows)} observations")
         return rows, self.action_vectors(columns.conform("actions", given, self.action_space)), single
@@ -97,8 +130,8 @@ class Codec:
         if self.states:
             return ((rows - self.mean) / self.std).astype(np.float32)
         encoded = np.empty(rows.shape, np.float32)
-        for at in range(0, len(rows), CHUNK):
-            encoded[at : at + CHUNK] = ((rows[at : at + CHUNK] - self.mean) / self.std).clip(-FARTHEST, FARTHEST)
+        for at in columns.chunks(rows):
+            encoded[at] = ((rows[at] - self.mean) / self.std).clip(-FARTHEST, FARTHEST)
         return encoded
 
     def encode_actions(self, actions: np.ndarray) -> np.ndarray:
@@ -127,6 +160,17 @@ class Codec:
             return (self.encode_actions(actions) == np.arange(self.action_size)).astype(float)
         return actions.reshape(len(actions), self.action_size).astype(float)
 
+    def points(self, observations: np.ndarray, actions: np.ndarray, apart: float) -> np.ndarray:
+        """Pairs as float32 points, from `action_vectors`. Discrete states and actions lie `apart`.
+
+        Other coordinates are in standard deviations: the logged ones of states, and a uniform action's.
+        """
+        states = self.encode_observations(observations)
+        states = apart * (states == np.arange(self.states)) if self.states else states
+        return np.hstack(
+            [states, apart * actions if self.discrete else self.encode_actions(actions) * 3**0.5], dtype=np.float32
+        )
+
     @property
     def _half_range(self) -> np.ndarray:
         return np.where(self.high > self.low, (self.high - self.low) / 2, 1)
@@ -143,7 +187,8 @@ class Codec:
     def describe(self) -> dict[str, Any]:
         """As JSON."""
         spaces = {name: serialize_space(getattr(self, name)) for name in SPACES}
-        return spaces | {name: np.asarray(value).tolist() for name, value in vars(self).items() if name not in SPACES}
+        numbers = {name: np.asarray(getattr(self, name)).tolist() for name in NUMBERS}
+        return spaces | numbers | {"schema": self.schema and self.schema.describe()}
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Codec":
@@ -151,14 +196,15 @@ class Codec:
         arrays: dict[str, Any] = {
             name: np.array(value) for name, value in description.items() if isinstance(value, list)
         }
-        return cls(**description | spaces | arrays)
+        schema = description.get("schema")
+        return cls(**description | spaces | arrays | {"schema": schema and Schema.from_description(schema)})
 
 
 def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     shift = rows[0].astype(float)  # makes a constant column exactly 0, however its mean would round
     total, squares = np.zeros((2, rows.shape[1]))
-    for chunk in np.array_split(rows, math.ceil(len(rows) / CHUNK)):
-        centred = chunk - shift
+    for at in columns.chunks(rows):
+        centred = rows[at] - shift
         total, squares = total + centred.sum(0), squares + np.einsum("ij,ij->j", centred, centred)
     std = np.sqrt(np.maximum(squares / len(rows) - (total / len(rows)) ** 2, 0))
     mean = shift + total / len(rows)

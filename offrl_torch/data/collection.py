@@ -36,4 +36,4 @@ def log(dataset_id: str, shifts: Sequence[tuple[Behaviour, int]], seed: int, des
         while steps > 0:
             episodes.append(behaviour.play(int(rng.integers(2**31))))
             steps -= len(episodes[-1].rewards)
-    minari_io.write(dataset_id, episodes, env, description)
+    minari_io.write(dataset_id, episodes, env, env.spec, description=description)

@@ -7,14 +7,26 @@ from gymnasium.spaces import Box, Discrete, Space
 from numpy.typing import ArrayLike
 
 LARGEST = float(np.finfo(np.float32).max)
+NUMBERS_AT_ONCE = 1 << 20
 MOST_INFERRED_STATES = 1_000_000
+
+
+class CellError(ValueError):
+    """A reader of tables turns the column and row into the file's own."""
+
+    def __init__(self, column: str, row: int, cause: str) -> None:
+        super().__init__(column, row, cause)
+        self.column, self.row, self.cause = column, row, cause
+
+    def __str__(self) -> str:
+        return f"{self.column}, row {self.row}: {self.cause}"
 
 
 def refuse(name: str, values: np.ndarray, bad: np.ndarray, cause: str) -> None:
     """Raises for the first row in which `bad` holds."""
     if bad.any():
         first = tuple(np.argwhere(bad)[0])
-        raise ValueError(f"{name}, row {first[0]}: {values[first]} {cause}")
+        raise CellError(name, int(first[0]), f"{values[first]} {cause}".strip())
 
 
 def numbers(name: str, values: ArrayLike) -> np.ndarray:
@@ -49,10 +61,33 @@ def flags(name: str, array: np.ndarray) -> np.ndarray:
 def infer_space(*arrays: np.ndarray) -> Box | Discrete:
     """One integer a row is Discrete. Anything else is a Box without bounds."""
     shape = arrays[0].shape[1:]
+    if len(shape) > 1 and all(array.dtype == np.uint8 for array in arrays):
+        return Box(0, 255, shape, np.uint8)
     if shape not in ((), (1,)) or any(array.dtype.kind == "f" for array in arrays):
         return Box(-np.inf, np.inf, shape or (1,))
     low, high = min(int(array.min()) for array in arrays), max(int(array.max()) for array in arrays)
     return Discrete(high - low + 1, start=low)
+
+
+def is_image(space: Space[Any]) -> bool:
+    """A grid of bytes, with or without channels."""
+    return (
+        isinstance(space, Box)
+        and space.dtype == np.uint8
+        and len(space.shape) in (2, 3)
+        and sorted(space.shape)[-2] >= 8
+    )
+
+
+def chunks(array: np.ndarray) -> list[slice]:
+    """Of its rows, each few enough that float64 scratch memory stays small."""
+    size = max(NUMBERS_AT_ONCE // max(int(np.prod(array.shape[1:])), 16), 1)
+    return [slice(at, at + size) for at in range(0, len(array), size)]
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
 
 
 def supported(name: str, space: Space[Any]) -> Box | Discrete:
@@ -70,4 +105,6 @@ def conform(name: str, array: np.ndarray, space: Box | Discrete) -> np.ndarray:
         return array.astype(np.int64)
     if array.shape[1:] != space.shape and not {array.shape[1:], space.shape} <= {(), (1,)}:
         raise ValueError(f"{name} has rows of shape {array.shape[1:]}, but the space has shape {space.shape}")
+    if array.dtype == np.uint8 and is_image(space):
+        return array.copy()
     return array.reshape(len(array), *space.shape).astype(np.promote_types(array.dtype, np.float32))

@@ -1,7 +1,7 @@
 """Logged transitions, checked, in the user's own units."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, Space
 from numpy.typing import ArrayLike
 
-from offrl_torch.data import columns
+from offrl_torch.data import columns, structured
+from offrl_torch.data.schema import Schema
 from offrl_torch.envs.recipe import EnvRecipe
 
 TRANSITION = ("observations", "actions", "rewards", "next_observations", "terminations", "truncations")
@@ -30,6 +31,9 @@ class Dataset:
     action_space: Box | Discrete
     action_labels: np.ndarray | None  # the discrete actions that a policy may answer, in order
     groups: np.ndarray | None = None  # of each row: a patient or a customer, whose episodes belong together
+    schema: Schema | None = None  # how records, nested observations and named actions became these flat columns
+    last_rewards: np.ndarray | None = None  # of each episode: that of a last row that led nowhere known
+    lone_rewards: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of episodes that were only such a row
     name: str = "arrays"
     env: EnvRecipe | None = None
     reference_returns: tuple[float, float] | None = None  # the returns that score 0 and 100
@@ -37,18 +41,23 @@ class Dataset:
     @classmethod
     def from_arrays(
         cls,
-        observations: ArrayLike,
+        observations: Any,
         actions: ArrayLike,
         rewards: ArrayLike,
-        next_observations: ArrayLike,
+        next_observations: Any,
         terminations: ArrayLike,
         truncations: ArrayLike | None = None,
         propensities: ArrayLike | None = None,
         observation_space: Space[Any] | None = None,
         action_space: Space[Any] | None = None,
         groups: ArrayLike | None = None,
+        schema: Schema | None = None,
     ) -> "Dataset":
         """Checks and copies the columns. Either flag ends an episode; a last row with neither is truncated."""
+        if schema is None:
+            schema, (observations, next_observations), actions, observation_space, action_space = structured.flatten(
+                (observations, next_observations), actions, observation_space, action_space
+            )
         given = {
             "observations": observations,
             "actions": actions,
@@ -80,9 +89,10 @@ class Dataset:
         log["truncations"][-1] |= not log["terminations"][-1]
         if "propensities" in log:
             log["propensities"] = _propensities(log["propensities"], discrete=labels is not None)
-        for array in log.values():
-            array.flags.writeable = False
-        checked: dict[str, Any] = {"propensities": None, **log}
+        if schema and schema.mask:
+            structured.require_allowed(log["observations"][:, schema.mask_columns], log["actions"], labels)
+        checked: dict[str, Any] = {"propensities": None, "schema": schema}
+        checked |= {name: columns.frozen(array) for name, array in log.items()}
         data = cls(**checked, observation_space=observation_space, action_space=action_space, action_labels=labels)
         return data if groups is None else replace(data, groups=_groups(groups, data))
 
@@ -108,7 +118,14 @@ class Dataset:
     @property
     def episode_returns(self) -> np.ndarray:
         """The undiscounted return of each episode."""
-        return np.add.reduceat(self.rewards, self.episode_starts)
+        return np.add.reduceat(self.rewards, self.episode_starts) + (
+            0 if self.last_rewards is None else self.last_rewards
+        )
+
+    @property
+    def logged_returns(self) -> np.ndarray:
+        """Those, and the rewards of episodes that gave no transition."""
+        return np.append(self.episode_returns, self.lone_rewards)
 
     @property
     def start_rows(self) -> np.ndarray:
@@ -138,9 +155,15 @@ class Dataset:
         chosen[np.asarray(episodes)] = True
         if not chosen.any():
             raise ValueError("the dataset is empty: no episode was selected")
-        rows = chosen[self.row_episodes]
+        kept = None if self.last_rewards is None else self.last_rewards[chosen]
+        return replace(self.take(chosen[self.row_episodes]), last_rewards=kept, lone_rewards=np.zeros(0))
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        """The rows of a mask, whose flags must still end every episode."""
         present = {name: getattr(self, name) for name in (*TRANSITION, "propensities", "groups")}
-        return replace(self, **{name: column[rows] for name, column in present.items() if column is not None})
+        return replace(
+            self, **{name: columns.frozen(column[rows]) for name, column in present.items() if column is not None}
+        )
 
     @cached_property
     def fingerprint(self) -> str:
@@ -194,8 +217,7 @@ def _groups(given: ArrayLike, data: Dataset) -> np.ndarray:
     columns.refuse(
         "groups", groups, groups != groups[data.episode_starts][data.row_episodes], "differs within its episode"
     )
-    groups.flags.writeable = False
-    return groups
+    return columns.frozen(groups)
 
 
 def _propensities(array: np.ndarray, discrete: bool) -> np.ndarray:

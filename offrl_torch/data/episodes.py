@@ -12,7 +12,8 @@ from scipy.special import ndtr, ndtri
 
 from offrl_torch.data import columns
 from offrl_torch.data.codec import Codec
-from offrl_torch.data.minari_io import PROPENSITY
+from offrl_torch.data.minari_episodes import PROPENSITY
+from offrl_torch.data.schema import Schema
 from offrl_torch.envs.controllers import Controller
 from offrl_torch.envs.recipe import EnvRecipe
 
@@ -34,6 +35,17 @@ class Agent(Protocol):
 
 def as_env(env: Env | str) -> Env:
     return EnvRecipe(env).make() if isinstance(env, str) else env
+
+
+def flattened(env: Env) -> Env:
+    """With nested observations and joint actions as a Dataset holds them."""
+    schema = Schema.of_spaces(env.observation_space, env.action_space)
+    if schema.fields:
+        flat = Box(-np.inf, np.inf, (len(schema.names),))
+        env = gym.wrappers.TransformObservation(env, lambda observation: schema.flatten(observation)[0][0], flat)
+    if labels := schema.actions:
+        env = gym.wrappers.TransformAction(env, lambda action: np.array(labels[action]), Discrete(len(labels)))
+    return env
 
 
 def ask(function: PolicyFunction, observations: np.ndarray, space: Box | Discrete, choices: int) -> np.ndarray:

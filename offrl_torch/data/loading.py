@@ -2,15 +2,34 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import minari
 
-from offrl_torch.data import builtin, minari_io
+from offrl_torch.data import builtin, hdf5, minari_io
 from offrl_torch.data.dataset import Dataset
 
+TABLES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
 
-def load_dataset(source: str | os.PathLike[str]) -> Dataset:
-    """Opens a built-in dataset, a Minari folder or a Minari id. An id that is not local is downloaded."""
+
+def load_dataset(source: Any, **table: Any) -> Dataset:
+    """Opens a built-in dataset, a table, a data frame, a flat HDF5 file, a Minari folder or a Minari id.
+
+    An id that is not local is downloaded. `columns`, `ends`, `categories` and `decimal` say how to read a table.
+    """
+    if unknown := set(table) - {"columns", "ends", "categories", "decimal"}:
+        raise ValueError(f"unknown option {min(unknown)!r}: the options are columns, ends, categories and decimal")
+    is_frame = hasattr(source, "iloc")
+    if not is_frame and not isinstance(source, str | os.PathLike):
+        raise ValueError(f"a dataset must be a name, a path or a pandas data frame, not {type(source).__name__}")
+    if is_frame or Path(source).suffix.lower() in TABLES:
+        from offrl_torch.data import tables  # pandas is slow to import
+
+        if not is_frame and not Path(source).expanduser().is_file():
+            raise ValueError(f"unknown dataset: {source} does not exist")
+        return tables.read(source if is_frame else Path(source).expanduser(), **table)
+    if table:
+        raise ValueError(f"{min(table)} is for tables, and {source} is not one")
     name = os.fspath(source)
     if isinstance(source, str) and (recipe := builtin.find(name)):
         builtin.ensure_logged(recipe)
@@ -19,7 +38,9 @@ def load_dataset(source: str | os.PathLike[str]) -> Dataset:
     if path.is_dir():
         return minari_io.read(path, str(path.resolve()))
     if path.exists():
-        raise ValueError(f"{name} is a file: give a Minari dataset's folder, or build one with Dataset.from_arrays")
+        if path.suffix.lower() in hdf5.SUFFIXES:
+            return hdf5.read(path)
+        raise ValueError(f"{name} is a file of an unknown kind: save it as .csv, .tsv, .parquet or .hdf5")
     unknown = f"unknown dataset {name!r}: it is not a folder, not built in ({', '.join(builtin.RECIPES)})"
     try:
         folder = minari_io.local_folder(name)

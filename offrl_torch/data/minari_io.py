@@ -3,23 +3,26 @@
 import dataclasses
 import json
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import minari
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_dataset import parse_dataset_id
 from minari.dataset.minari_storage import MinariStorage
 from minari.storage.datasets_root_dir import get_dataset_path
 
-from offrl_torch.data import columns
+from offrl_torch.data import cache, columns
 from offrl_torch.data.dataset import Dataset
+from offrl_torch.data.minari_episodes import PROPENSITY, STEPS, joined, nested
+from offrl_torch.data.packed import Layout
+from offrl_torch.data.schema import Schema
 from offrl_torch.envs.recipe import EnvRecipe
 
-PROPENSITY = "propensity"
-LOG_PROPENSITIES = ("action_log_probs", "action_log_prob", "log_probs", "log_prob", "logprob")
+EXTRAS = "offrl_torch"  # the key in Minari's metadata for what it has no place for
 
 
 def local_folder(dataset_id: str) -> Path:
@@ -41,7 +44,7 @@ def read(folder: Path, name: str) -> Dataset:
         metadata = json.loads((folder / "metadata.json").read_bytes())
         if "observation_space" not in metadata or "action_space" not in metadata:
             raise ValueError("metadata.json lacks the spaces, and Minari would run the dataset's code to find them")
-        data = _transitions(minari.MinariDataset(folder))
+        data = _transitions(folder, metadata.get(EXTRAS) or {})
         low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
         references = None if low is None or high is None or low == high else (float(low), float(high))
         return dataclasses.replace(data, name=name, env=_recipe(metadata), reference_returns=references)
@@ -55,82 +58,91 @@ def read(folder: Path, name: str) -> Dataset:
         ) from error
 
 
-def write(dataset_id: str, episodes: list[EpisodeBuffer], env: gym.Env[Any, Any], description: str) -> None:
-    """Adds a dataset to the local store. It is written aside and moved in, so the store never holds half of one."""
+def write(dataset_id: str, episodes: Iterable[EpisodeBuffer], like: Any, spec: EnvSpec | None, **metadata: Any) -> None:
+    """Adds a dataset to the local store. It is written aside and moved in, so the store never holds half of one.
+
+    `like` has the two spaces.
+    """
     folder = local_folder(dataset_id)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
         staged = Path(scratch) / "dataset"
         staged.mkdir()
         storage = MinariStorage.new(
-            staged / "data", env.observation_space, env.action_space, env.spec, "hdf5", jpeg_encoding=False
+            staged / "data", like.observation_space, like.action_space, spec, "hdf5", jpeg_encoding=False
         )
         storage.update_metadata(
             {
                 "dataset_id": dataset_id,
                 "minari_version": minari.__version__,
                 "algorithm_name": "offrl_torch",
-                "description": description,
+                **metadata,
             }
         )
         storage.update_episodes(episodes)
         staged.rename(folder)
 
 
-def _transitions(source: Any) -> Dataset:
-    columns.supported("the observation space", source.observation_space)
-    columns.supported("the action space", source.action_space)
-    parts = []
-    for episode in source.iterate_episodes():
-        steps = len(episode.rewards)
-        lengths = [len(column) for column in (episode.actions, episode.terminations, episode.truncations)]
-        if len(episode.observations) != steps + 1 or set(lengths) != {steps}:
-            raise ValueError(
-                f"episode {episode.id} has {steps} rewards, {len(episode.observations)} observations, "
-                f"{lengths[0]} actions and {lengths[1]} and {lengths[2]} flags; "
-                "it needs one more observation than of everything else"
-            )
-        if not steps:
-            continue
-        truncations = np.array(episode.truncations)
-        if not np.any(episode.terminations[-1]):
-            truncations[-1] = True
-        parts.append(
-            {
-                "observations": episode.observations[:-1],
-                "actions": episode.actions,
-                "rewards": episode.rewards,
-                "next_observations": episode.observations[1:],
-                "terminations": episode.terminations,
-                "truncations": truncations,
-                "propensities": _propensities(episode.infos or {}, steps, episode.id),
-            }
-        )
-    if not parts:
-        raise ValueError("it has no transitions")
-    complete = [name for name in parts[0] if all(part[name] is not None for part in parts)]
-    return Dataset.from_arrays(
-        **{name: np.concatenate([part[name] for part in parts]) for name in complete},
-        observation_space=source.observation_space,
-        action_space=source.action_space,
+def to_minari(data: Dataset, dataset_id: str) -> Path:
+    """Adds any dataset to Minari's local store, and gives its folder. Records and nested observations are stored flat."""
+    if (folder := local_folder(dataset_id)).exists():
+        raise ValueError(f"the dataset {dataset_id} already exists, and is never overwritten: choose another id")
+    jumps = Layout(data).breaks & ~(data.terminations | data.truncations)
+    columns.refuse(
+        "next_observations", np.full(len(data), "it"), jumps, "is not the next row's observation, as Minari needs"
     )
 
+    def episode(rows: slice) -> EpisodeBuffer:
+        steps = {name: getattr(data, name)[rows] for name in ("actions", *STEPS)}
+        infos = {} if data.propensities is None else {PROPENSITY: np.append(1.0, data.propensities[rows])}
+        return EpisodeBuffer(
+            observations=np.concatenate([data.observations[rows], data.next_observations[rows][-1:]]),
+            infos=infos,
+            **steps,
+        )
 
-def _propensities(infos: dict[str, Any], steps: int, episode: int) -> np.ndarray | None:
-    key = next((key for key in (PROPENSITY, *LOG_PROPENSITIES) if key in infos), None)
-    if key is None:
-        return None
-    values = np.asarray(infos[key], float)
-    if len(values) not in (steps, steps + 1):
-        raise ValueError(f"episode {episode} has {steps} actions but {len(values)} entries in infos[{key!r}]")
-    values = values[-steps:].reshape(steps, -1)  # with one entry more, the first belongs to the reset
-    return values.prod(1) if key == PROPENSITY else np.exp(values.sum(1))  # columns are independent action parts
+    extras = {name: getattr(data, name) for name in ("last_rewards", "lone_rewards", "action_labels")}
+    extras["groups"] = None if data.groups is None else data.groups[data.episode_starts]
+    plain = {name: column.tolist() for name, column in extras.items() if column is not None}
+    metadata = {EXTRAS: plain | {"format": 1, "schema": data.schema and data.schema.describe()}}
+    if data.env:
+        metadata[EXTRAS]["env"] = dataclasses.asdict(data.env)
+    scores = dict(zip(("ref_min_score", "ref_max_score"), data.reference_returns or (), strict=False))
+    episodes = (
+        episode(slice(first, first + length))
+        for first, length in zip(data.episode_starts, data.episode_lengths, strict=True)
+    )
+    write(dataset_id, episodes, data, None, description="Converted by offrl_torch", **metadata, **scores)
+    return folder
+
+
+def _transitions(folder: Path, extras: dict[str, Any]) -> Dataset:
+    if extras.get("format", 1) > 1:
+        raise ValueError("it was converted by a newer release: upgrade offrl_torch")
+    source = minari.MinariDataset(folder)
+    arrays = cache.cached(folder, lambda: joined(source))
+    lengths, spaces = arrays["lengths"], {name: getattr(source, name) for name in ("observation_space", "action_space")}
+    rows, lasts = np.arange(lengths.sum()) + np.arange(len(lengths)).repeat(lengths), lengths.cumsum() - 1
+    steps = {name: arrays[name] for name in ("actions", *STEPS, "propensities") if name in arrays}
+    steps["truncations"][lasts] = np.logical_or(
+        steps["truncations"][lasts], np.logical_not(steps["terminations"][lasts])
+    )
+    observations, following = (nested(arrays, source.observation_space, "observations", at) for at in (rows, rows + 1))
+    schema = extras.get("schema") and Schema.from_description(extras["schema"])
+    data = Dataset.from_arrays(
+        observations, next_observations=following, groups=extras.get("groups"), schema=schema, **steps, **spaces
+    )
+    kept: dict[str, Any] = {
+        name: np.array(extras[name]) for name in ("last_rewards", "lone_rewards", "action_labels") if name in extras
+    }
+    return dataclasses.replace(data, **kept)
 
 
 def _recipe(metadata: dict[str, Any]) -> EnvRecipe | None:
     text = metadata.get("eval_env_spec") or metadata.get("env_spec")
     if not text:
-        return None
+        own = (metadata.get(EXTRAS) or {}).get("env")
+        return own and EnvRecipe(**own | {"wrappers": tuple(own["wrappers"])})
     spec = json.loads(text)
     wrappers = tuple(wrapper["name"] for wrapper in spec.get("additional_wrappers") or ())
     return EnvRecipe(spec["id"], spec.get("max_episode_steps"), spec.get("kwargs") or {}, wrappers)

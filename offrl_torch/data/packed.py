@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from offrl_torch.data import columns
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.units import Units, discounts
@@ -41,6 +42,11 @@ class Layout:
         return np.insert(data.observations, np.flatnonzero(self.breaks) + 1, data.next_observations[self.breaks], 0)
 
 
+def room(device: torch.device) -> float:
+    """The bytes that data may take on a device: half of a GPU's free memory."""
+    return torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else np.inf
+
+
 class Packed:
     """Each row is [observation, action, reward, discount], in the order of a Layout. Extra rows are never sampled."""
 
@@ -48,26 +54,40 @@ class Packed:
         self.layout = layout = Layout(data)
         rows, breaks = layout.rows, layout.breaks
         actions = codec.encode_actions(data.actions)
-        self.widths = [len(codec.mean), actions.shape[1], 1, 1]
+        as_bytes = data.observations.dtype == np.uint8  # images stay so, in a matrix of their own
+        self.widths = [0 if as_bytes else len(codec.mean), actions.shape[1], 1, 1]
         width = self.widths[0]
 
         matrix = np.zeros((len(data) + breaks.sum(), sum(self.widths)), np.float32)
-        matrix[rows, :width] = codec.encode_observations(data.observations)
-        matrix[rows[breaks] + 1, :width] = codec.encode_observations(data.next_observations[breaks])
+        if not as_bytes:
+            for at in columns.chunks(data.observations):
+                matrix[rows[at], :width] = codec.encode_observations(data.observations[at])
+            matrix[rows[breaks] + 1, :width] = codec.encode_observations(data.next_observations[breaks])
         matrix[rows, width:-2] = actions
         matrix[rows, -2] = units.rewards(data, gamma)
         matrix[rows[breaks] + 1, -1] = EXTRA
         matrix[rows, -1] = discounts(data, gamma)
 
-        self.matrix = torch.from_numpy(matrix).to(device)
+        pixels = layout.states().reshape(len(matrix), -1) if as_bytes else np.zeros(0, np.uint8)
+        self.streamed = matrix.nbytes + pixels.nbytes > room(device)  # each batch is then copied from the host
+        self.matrix, self.pixels = (
+            torch.from_numpy(part).to("cpu" if self.streamed else device) for part in (matrix, pixels)
+        )
+        self._mean, self._std = (
+            torch.tensor(part, dtype=torch.float32, device=device) for part in (codec.mean, codec.std)
+        )
         self.rows = torch.from_numpy(rows).to(device)
         self.start_rows = torch.from_numpy(rows[data.start_rows]).to(device)
         self._choices = torch.arange(codec.action_size, device=device) if codec.discrete else None
 
-    @property
-    def states(self) -> Tensor:
-        """Every observation and next observation, shape (N + extra rows, O)."""
-        return self.matrix[:, : self.widths[0]]
+    def __len__(self) -> int:
+        """The number of states in the layout."""
+        return len(self.matrix)
+
+    def states(self, rows: Tensor) -> Tensor:
+        if len(self.pixels):
+            return (self._take(self.pixels, rows) - self._mean) / self._std
+        return self._gather(rows)[0]
 
     def sample(self, size: int) -> Batch:
         return self.batch(self._draw(self.rows, size))
@@ -83,8 +103,8 @@ class Packed:
 
     def batch(self, rows: Tensor) -> Batch:
         observations, actions, rewards, discount = self._gather(rows)
-        following = self._gather(rows + 1)[0]
-        return Batch(rows, observations, self._vectors(actions), rewards[:, 0], discount[:, 0], following)
+        observations = self.states(rows) if len(self.pixels) else observations
+        return Batch(rows, observations, self._vectors(actions), rewards[:, 0], discount[:, 0], self.states(rows + 1))
 
     def next_actions(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The actions logged at the next observations, and whether there was one."""
@@ -92,7 +112,10 @@ class Packed:
         return self._vectors(actions), discount[:, 0] != EXTRA
 
     def _gather(self, rows: Tensor) -> tuple[Tensor, ...]:
-        return self.matrix.index_select(0, rows).split_with_sizes(self.widths, 1)
+        return self._take(self.matrix, rows).split_with_sizes(self.widths, 1)
+
+    def _take(self, matrix: Tensor, rows: Tensor) -> Tensor:
+        return matrix.index_select(0, rows.cpu()).to(rows.device) if self.streamed else matrix.index_select(0, rows)
 
     def _vectors(self, actions: Tensor) -> Tensor:
         return actions if self._choices is None else (actions == self._choices).float()

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offrl_torch.data.codec import CHUNK
+from offrl_torch.data.columns import chunks
 from offrl_torch.data.dataset import Dataset
 
 FEWEST_CLUSTERS = 20  # with fewer, training cannot spare any, and those set aside could show nothing
@@ -24,10 +24,10 @@ def set_aside(data: Dataset, share: float) -> np.ndarray:
 def episode_digests(data: Dataset) -> np.ndarray:
     """One int64 for each episode, from its observations, actions and rewards at float32 precision."""
     rows = np.zeros(len(data), np.int64)
-    for at in range(0, len(data), CHUNK):
-        part = [column[at : at + CHUNK] for column in (data.observations, data.actions, data.rewards)]
+    for at in chunks(data.observations):
+        part = [column[at] for column in (data.observations, data.actions, data.rewards)]
         bits = np.hstack([column.reshape(len(column), -1) for column in part], dtype=np.float32).view(np.int32)
-        rows[at : at + CHUNK] = _mixed(bits + np.arange(bits.shape[1]) * ODD).sum(1)
+        rows[at] = _mixed(bits + np.arange(bits.shape[1]) * ODD).sum(1)
     return np.add.reduceat(_mixed(rows + data.row_steps), data.episode_starts)
 
 

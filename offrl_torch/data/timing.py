@@ -29,6 +29,7 @@ class TimedDataset(Dataset):
             "next_observations": with_clock(data.next_observations[rows], steps + 1),
             "terminations": data.terminations[rows] | (steps == horizon - 1),
             "propensities": None,
+            "last_rewards": None,
             **{name: getattr(data, name)[rows] for name in ("actions", "rewards", "truncations")},
         }
         return cls(**{each.name: getattr(data, each.name) for each in fields(Dataset)} | columns, source=data)

@@ -29,6 +29,7 @@ def restore(trainer: "Trainer[Any]", run: RunFolder) -> int:
     before, done = stored.description["run"], int(stored.description["step"])
     if "episodes set aside" not in before and trainer.aside.any():
         raise ValueError(f"cannot resume {run.path}: format 1 set no episodes aside. Pass holdout=0")
+    before.setdefault("net", "tabular" if before["tabular"] else "mlp")  # all that format 1 had
     for name, value in trainer.identity().items():
         if before.get(name, value) != value:  # a run may be older than a setting
             change = "" if name == "dataset" else f" ({before.get(name)}, now {value})"

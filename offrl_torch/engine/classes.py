@@ -17,7 +17,7 @@ SAMPLE = 4096
 
 
 def choose(net: str, codec: Codec, given: Given | None) -> str:
-    """tabular, linear or mlp. The linear class of finite spaces, without features, is the table."""
+    """tabular, linear, mlp or cnn. The linear class of finite spaces, without features, is the table."""
     finite = codec.discrete and codec.states > 0
     if given is not None:
         if net not in ("auto", "linear"):
@@ -25,9 +25,11 @@ def choose(net: str, codec: Codec, given: Given | None) -> str:
         return "linear"
     if net == "tabular" and not finite:
         raise ValueError("net=tabular needs discrete observations and discrete actions: use net=mlp or net=linear")
+    if net == "cnn" and len(codec.observation_space.shape or ()) not in (2, 3):
+        raise ValueError("net=cnn needs observations with a height and a width, and perhaps channels: use net=mlp")
     if finite and net != "mlp":
         return "tabular"
-    return "mlp" if net == "auto" else net
+    return ("cnn" if codec.image else "mlp") if net == "auto" else net
 
 
 def features(data: Dataset, codec: Codec, given: Given | None, seed: int) -> Features:

@@ -98,7 +98,7 @@ def prepare(trainer: "Trainer[Any]", stage: "Update") -> Step:
     def step() -> Metrics:
         return stage(trainer.packed.sample(trainer.settings.batch_size))
 
-    if trainer.exact:
+    if trainer.exact or trainer.packed.streamed:
         return step
     wanted = trainer.settings.compile
     compiled = _repays_compiling(trainer, stage) if wanted == "auto" else wanted

@@ -51,8 +51,8 @@ class Settings(Checked):
     """The same seed, data and machine give the same result."""
     steps: PositiveInt = 100_000
     """The number of updates."""
-    net: Literal["auto", "tabular", "linear", "mlp"] = "auto"
-    """The function class. auto is linear with `features`, and tabular when observations and actions are discrete."""
+    net: Literal["auto", "tabular", "linear", "mlp", "cnn"] = "auto"
+    """The function class. auto is tabular for discrete states and actions, cnn for images, and linear with `features`."""
     hidden: Widths = (256, 256)
     """The widths of the hidden layers."""
     batch_size: PositiveInt = 256

@@ -27,6 +27,7 @@ from offrl_torch.nets.ensembles import Ensemble, Shape, cpu_has_bf16
 from offrl_torch.nets.fitted import Fitted, FittedCritic
 from offrl_torch.nets.policy import Policy
 from offrl_torch.nets.roles import Actor, Critic
+from offrl_torch.nets.support import Support
 from offrl_torch.objectives.baselines import action_distance
 from offrl_torch.objectives.bellman import td_target
 
@@ -64,6 +65,9 @@ class Trainer(nn.Module, Generic[Product]):
         if features is not None and not self.exact:
             raise ValueError(f"{type(self).__name__} has no closed form on features: leave features out")
         linear = self.exact and not self.tabular
+        if linear and self.codec.mask and isinstance(self, Learner):
+            raise ValueError("a linear closed form cannot respect a mask of allowed actions: use net=mlp")
+        self.codec = self.codec.pooled() if self.kind == "cnn" else self.codec
         self.features = classes.features(data, self.codec, features, self.settings.seed) if linear else None
         self.device = devices.resolve("cpu" if linear else self.settings.device)
         self.horizon: int | None = getattr(self.settings, "horizon", None)
@@ -169,6 +173,7 @@ class Trainer(nn.Module, Generic[Product]):
         codec = self.codec
         inputs = codec.input_size + takes_actions * codec.action_size
         shape = {"hidden": self.settings.hidden, **shape} | ({"hidden": ()} if self.kind == "linear" else {})
+        shape |= {"image": codec.observation_space.shape if self.kind == "cnn" else (), "mask": codec.mask}
         kind: Any = "tabular" if self.tabular else "mlp"
         return Shape(kind, codec.states, inputs, outputs, **shape).build(self.bf16).to(self.device)
 
@@ -223,14 +228,15 @@ class Learner(Trainer[Policy]):
 
     def delivered(self) -> Policy:
         policy = self.product()
-        policy.provenance = self._provenance
+        policy.provenance, policy.support = self._records
         return policy
 
     @cached_property
-    def _provenance(self) -> Provenance:
-        return Provenance(episode_digests(self.source), ~self.aside)
+    def _records(self) -> tuple[Provenance, Support]:
+        support = Support.of(self.data, self.codec.without_clock())
+        return Provenance(episode_digests(self.source), ~self.aside), support
 
-    def q(self, observations: ArrayLike, actions: ArrayLike) -> np.ndarray:
+    def q(self, observations: Any, actions: ArrayLike) -> np.ndarray:
         """After `fit`, the learner's own critic, in reward units. It is biased, and so no evaluation."""
         return self.fitted_critic().q(observations, actions)
 

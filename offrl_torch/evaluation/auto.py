@@ -9,6 +9,7 @@ from offrl_torch.evaluation import fitted, sampled
 from offrl_torch.evaluation.case import Candidate, Case
 from offrl_torch.evaluation.findings import Finding
 from offrl_torch.linear.noise import Influence
+from offrl_torch.trainers.fqe import FQE
 from offrl_torch.trainers.model_estimator import ModelEstimator
 
 TRUSTED_SIZE = 50  # effective episodes, from which importance sampling can overrule a fitted estimate
@@ -22,15 +23,18 @@ def find(case: Case, policy: Candidate) -> tuple[Finding, dict[str, Finding]]:
     their median, and their spread counts as error. Importance sampling assumes nothing about the function class, so
     with logged propensities and enough weight it takes over where it is nearly as precise, or contradicts them.
     """
-    estimator = case.fit(ModelEstimator, policy)
+    estimator = case.fit(FQE if case.codec.image else ModelEstimator, policy)  # no model is trusted to predict pixels
     answer = fitted.find(case, estimator, widen=False)
     parts = {"lstdq": answer}
     if not estimator.exact:
         facts = answer.diagnostics
-        values = {"model": answer.value, "fqe": facts["fqe_value"], "lstdq": facts["last_layer_value"]}
+        values = {"fqe": facts.get("fqe_value", answer.value), "lstdq": facts["last_layer_value"]}
+        values |= {} if case.codec.image else {"model": answer.value}
         parts = {name: replace(answer, value=float(np.clip(value, *case.possible))) for name, value in values.items()}
-        answer = sorted(parts.values(), key=lambda part: part.value)[1]
-        unseen = np.mean([(part.value - answer.value) ** 2 for part in parts.values()]) + facts["disagreement"] ** 2
+        answer = sorted(parts.values(), key=lambda part: part.value)[(len(parts) - 1) // 2]
+        unseen = (
+            np.mean([(part.value - answer.value) ** 2 for part in parts.values()]) + facts.get("disagreement", 0) ** 2
+        )
         answer = replace(answer, influence=Influence(answer.influence.terms, answer.influence.hidden + float(unseen)))
     if case.data.propensities is None or not case.codec.discrete:
         return answer, parts

@@ -97,7 +97,7 @@ class Case:
         return lasts[counts & (steps.steps[lasts] + 1 != question.horizon)]
 
     def state_values(self, critic: Estimator, member: int, observations: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        actions = TargetPolicy(critic.policy, observations, replace(critic.codec, horizon=0), steps=steps).table(member)
+        actions = TargetPolicy(critic.policy, observations, critic.codec.without_clock(), steps=steps).table(member)
         return critic.q_at(member, observations, actions, steps).clip(
             min(self.possible[0], 0), max(self.possible[1], 0)
         )

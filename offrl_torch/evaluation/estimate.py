@@ -107,7 +107,7 @@ def open_case(
         raise ValueError(f"interval=bernstein is for importance sampling: choose from {', '.join(sampled.METHODS)}")
     seen = {name: np.zeros(data.num_episodes, bool) for name in policies}
     for name, policy in () if question.independent else trained.items():
-        seen[name] |= policy.provenance.seen(data) if policy.provenance else True
+        seen[name] |= policy.provenance.seen(target_policy.as_known_to(policy, data)) if policy.provenance else True
     anywhere = np.any(list(seen.values()), 0)
     if anywhere.all() and not np.all(list(seen.values())):
         raise ValueError(

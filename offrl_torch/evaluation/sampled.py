@@ -10,6 +10,7 @@ from offrl_torch.evaluation.case import Candidate, Case
 from offrl_torch.evaluation.findings import FEWEST_EFFECTIVE, Finding
 from offrl_torch.evaluation.importance import LARGEST_LOG, Episodes, bernstein_lower
 from offrl_torch.linear.noise import Influence
+from offrl_torch.trainers import target_policy
 from offrl_torch.trainers.estimator import Estimator
 from offrl_torch.trainers.fqe import FQE
 
@@ -21,6 +22,7 @@ PROVED = (
 
 def weighted_episodes(case: Case, policy: Candidate) -> list[Episodes]:
     data, question = case.data, case.question
+    target_policy.require_allowed(policy, data, case.codec)
     logs = propensities.log_likelihoods(policy, data, case.codec, question.bandwidth) - case.log_propensities
     return [Episodes(data, member, question.gamma, question.horizon) for member in logs]
 

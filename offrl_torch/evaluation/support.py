@@ -8,6 +8,7 @@ from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
 
 QUERIES, REFERENCES = 2048, 32_768
+MOST_NUMBERS = 1 << 24
 USUALLY_OUTSIDE = 0.01
 
 
@@ -21,7 +22,7 @@ class Neighbours:
     def __init__(self, data: Dataset, codec: Codec) -> None:
         rng = np.random.default_rng(0)
         self.codec, self.rows = codec, np.sort(rng.permutation(len(data))[:QUERIES])
-        known = rng.permutation(len(data))[:REFERENCES]
+        known = rng.permutation(len(data))[: min(REFERENCES, MOST_NUMBERS // codec.input_size)]
         self._owners = data.row_episodes if data.num_episodes > 1 else np.arange(len(data))
         self._known_owners = torch.from_numpy(self._owners[known])
         vectors = codec.action_vectors(data.actions[known])

@@ -51,7 +51,7 @@ def logged(case: Case) -> Finding:
     """The mean of the logged episodes' returns, with their tails."""
     if case.logged is None:
         data, zeros = case.data, np.zeros(len(case.data), int)
-        merged = replace(data, actions=zeros, action_space=Discrete(1), action_labels=zeros[:1])
+        merged = replace(data, actions=zeros, action_space=Discrete(1), action_labels=zeros[:1], schema=None)
         rest = tails(case.about(merged), lambda states: np.ones((len(states), 1)), light=True)  # one action, one policy
         rewards = data.rewards[case.steps.rows]
         rewards[case.cuts] += rest.values[0]

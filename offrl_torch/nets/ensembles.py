@@ -1,6 +1,7 @@
 """The function classes. Every network is an ensemble, and a layer of all its members is one batched matmul."""
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,6 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from offrl_torch.nets import convolutions
+
+FORBIDDEN = -1e30
 Module = TypeVar("Module", bound=nn.Module)
 
 
@@ -26,6 +30,8 @@ class Shape:
     hidden: tuple[int, ...] = ()
     layer_norm: bool = False
     members: int = 1
+    image: tuple[int, ...] = ()  # the shape of the picture that an observation starts with, for convolutions
+    mask: tuple[int, ...] = ()  # the columns of an observation that say which outputs are allowed actions
 
     def build(self, bf16: bool = False) -> "Ensemble":
         return MLP(self, bf16) if self.kind == "mlp" else Table(self) if self.kind == "tabular" else Coefficients(self)
@@ -45,6 +51,13 @@ class Ensemble(nn.Module):
     def scale_outputs(self, factor: float | Tensor) -> Self:
         raise NotImplementedError
 
+    def allowing(self, scores: Tensor, observations: Tensor) -> Tensor:
+        """Scores or logits of the discrete actions, with those that the observation's mask forbids far below."""
+        if not self.shape.mask:
+            return scores
+        allowed = torch.stack([observations[..., column] for column in self.shape.mask], -1) > 0.5
+        return torch.where(allowed | ~allowed.any(-1, keepdim=True), scores, FORBIDDEN)
+
     def member(self, index: int) -> "Ensemble":
         """A frozen view of one member."""
         return Ensemble.of(self.shape, {name: weight[index][None] for name, weight in self.state_dict().items()})
@@ -52,7 +65,13 @@ class Ensemble(nn.Module):
     @staticmethod
     def of(shape: Shape, weights: dict[str, Tensor]) -> "Ensemble":
         """A frozen fp32 network that holds the given weights, with as many members as they have."""
-        shape = replace(shape, hidden=tuple(shape.hidden), members=len(next(iter(weights.values()))))
+        shape = replace(
+            shape,
+            hidden=tuple(shape.hidden),
+            image=tuple(shape.image),
+            mask=tuple(shape.mask),
+            members=len(next(iter(weights.values()))),
+        )
         with torch.device("meta"):  # draws no random numbers
             network = shape.build()
         network.load_state_dict(weights, assign=True)
@@ -111,7 +130,12 @@ class MLP(Ensemble):
     def __init__(self, shape: Shape, bf16: bool = False) -> None:
         super().__init__(shape)
         self.bf16, self.depth = bf16, len(shape.hidden)
-        for layer, (fan_in, fan_out) in enumerate(pairwise([shape.inputs, *shape.hidden, shape.outputs])):
+        inputs = shape.inputs
+        if shape.image:
+            for name, values in convolutions.initial(shape.image, shape.members).items():
+                self.register_parameter(name, nn.Parameter(values))
+            inputs += convolutions.size(shape.image) - math.prod(shape.image)
+        for layer, (fan_in, fan_out) in enumerate(pairwise([inputs, *shape.hidden, shape.outputs])):
             for name, rows in (("weight", fan_in), ("bias", 1)):
                 values = torch.empty(shape.members, rows, fan_out).uniform_(-(fan_in**-0.5), fan_in**-0.5)
                 self.register_parameter(f"{name}{layer}", nn.Parameter(values))
@@ -125,9 +149,12 @@ class MLP(Ensemble):
         x = observations
         if self.shape.states:
             x = torch.cat([(x[..., :1] == torch.arange(self.shape.states, device=x.device)).float(), x[..., 1:]], -1)
+        if self.shape.image:
+            x = convolutions.apply(self, self.shape.image, x, members or self.shape.members)
         if actions is not None:
-            x = x.unsqueeze(-3).expand(*actions.shape[:-1], -1)
-            x = torch.cat([x, actions], -1).flatten(1, 2)
+            x = x.unsqueeze(-3)
+            rows = torch.broadcast_shapes(x.shape[:-1], actions.shape[:-1])
+            x = torch.cat([x.expand(*rows, -1), actions.expand(*rows, -1)], -1).flatten(1, 2)
         x = x.expand(members or self.shape.members, -1, -1)
         for layer in range(self.depth):
             x = self._affine(x, layer, _bf16_product if self.bf16 and layer else torch.bmm)

@@ -68,17 +68,17 @@ class FittedCritic(Fitted):
         )
         self.units, self.value, self.diagnostics, self.weighted = Units(centre, scale), value, diagnostics, weighted
 
-    def q(self, observations: ArrayLike, actions: ArrayLike) -> np.ndarray:
+    def q(self, observations: Any, actions: ArrayLike) -> np.ndarray:
         """The value of taking each action and then following the policy, in reward units."""
         return self.units.decode(self._each(observations, actions)[: -1 if self.weighted else None].mean(0))
 
-    def weights(self, observations: ArrayLike, actions: ArrayLike) -> np.ndarray:
+    def weights(self, observations: Any, actions: ArrayLike) -> np.ndarray:
         """The policy's occupancy of each pair, over the logs'."""
         if not self.weighted:
             raise ValueError("this critic has no weight function: fit one with MWL or DICE")
         return self._each(observations, actions)[-1]
 
-    def _each(self, observations: ArrayLike, actions: ArrayLike) -> np.ndarray:
+    def _each(self, observations: Any, actions: ArrayLike) -> np.ndarray:
         rows, vectors, single = self.codec.pairs(observations, actions)
         values = self.members_at(with_clock(rows, 0) if self.codec.horizon else rows, vectors)
         return values[:, 0] if single else values

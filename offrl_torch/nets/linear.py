@@ -50,15 +50,11 @@ class LinearPolicy(Policy):
         block = Block(self.features, observations)
         return block.table(members) - (0 if self.penalty is None else block.widths(self.penalty))
 
-    def _outputs(self, observations: np.ndarray, steps: np.ndarray) -> Tensor:
-        members = thetas(self.net)
-        if not self.horizon:
-            return torch.from_numpy(self._scores(observations, members))
+    def _raw_answers(self, observations: np.ndarray, steps: np.ndarray) -> Tensor:
         needed, places = np.unique(steps, return_inverse=True)
-        return torch.from_numpy(self._scores(observations, members[needed])[places, np.arange(len(steps))][None])
-
-    def _read(self, outputs: Tensor) -> Tensor:
-        chances = self._chances(outputs).float()
+        scores = self._scores(observations, thetas(self.net)[needed if self.horizon else slice(None)])
+        scores = scores[places, np.arange(len(steps))][None] if self.horizon else scores
+        chances = self._chances(torch.from_numpy(scores), torch.empty(0)).float()
         if self.codec.discrete:
             return chances
         actions = chances @ torch.from_numpy(self.codec.encode_actions(self.features.choices))

@@ -8,12 +8,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from offrl_torch import storage
+from offrl_torch.data import columns
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.provenance import Provenance
 from offrl_torch.data.timing import with_clock
 from offrl_torch.nets.distributions import Categorical, distribution
 from offrl_torch.nets.ensembles import Ensemble
 from offrl_torch.nets.fitted import Fitted
+from offrl_torch.nets.support import Support
 
 Output = Literal["greedy", "last", "mixture"]
 ROWS_AT_ONCE = 4096  # times members
@@ -31,6 +33,7 @@ class Policy(Fitted):
 
     kind = "policy"
     provenance: Provenance | None = None  # the episodes that it was trained on; format 1 did not record them
+    support: Support | None = None
 
     def __init__(
         self,
@@ -47,15 +50,24 @@ class Policy(Fitted):
         self.reset(seed)
 
     def stored(self) -> storage.Stored:
-        record = self.provenance._asdict() if self.provenance else {}
-        tensors = {f"episodes/{name}": torch.from_numpy(column) for name, column in record.items()}
-        return super().stored().merged(storage.Stored(tensors, {}))
+        records = {"episodes": self.provenance, "support": self.support}
+        parts = {
+            f"{kind}/{name}": part
+            for kind, record in records.items()
+            if record
+            for name, part in record._asdict().items()
+        }
+        return (
+            super().stored().merged(storage.Stored({name: torch.as_tensor(part) for name, part in parts.items()}, {}))
+        )
 
     @classmethod
     def restore(cls, stored: storage.Stored, **more: Any) -> Self:
         policy = super().restore(stored, **more)
         if record := stored.under("episodes/"):
             policy.provenance = Provenance(**{name: column.numpy() for name, column in record.items()})
+        if record := stored.under("support/"):
+            policy.support = Support(**record)
         return policy
 
     @property
@@ -63,7 +75,7 @@ class Policy(Fitted):
         """The discrete actions, in the order of the columns of `probs`."""
         if not self.codec.discrete:
             raise ValueError("this policy's actions are continuous: it has no list of actions and no probs")
-        return self.codec.labels.copy()
+        return self.codec.named_labels.copy()
 
     @property
     def members(self) -> int:
@@ -76,58 +88,77 @@ class Policy(Fitted):
             self._rng = np.random.default_rng(seed)
         self._member, self._step = int(self._rng.integers(self.members)), 0
 
-    def probs(self, observations: ArrayLike) -> np.ndarray:
+    def probs(self, observations: Any) -> np.ndarray:
         """The chance of each of `actions` in this episode, for one observation or a batch."""
         choices = len(self.actions)
         answers, single = self._answer(observations)
         probs = (answers / answers.sum(1, keepdims=True)).reshape(-1, choices)
         return probs[0] if single else probs
 
-    def act(self, observations: ArrayLike) -> Any:
+    def act(self, observations: Any) -> Any:
         """An action for one observation, or one for each of a batch. Each call counts as a step of the episode."""
         answers, single = self._answer(observations)
         self._step += 1
         if self.codec.discrete:
             edges = answers.cumsum(1)
-            actions = self.codec.labels[(edges <= self._rng.random((len(edges), 1)) * edges[:, -1:]).sum(1)]
+            actions = self.codec.named_labels[(edges <= self._rng.random((len(edges), 1)) * edges[:, -1:]).sum(1)]
         else:
             mean, std = np.split(answers, 2, 1)
             actions = self.codec.decode_actions(mean + std * self._rng.normal(size=mean.shape))
         return actions[0] if single else actions
+
+    def supported(self, observations: Any, actions: ArrayLike | None = None) -> Any:
+        """Whether the logs hold decisions like each of these. Where they do not, a person should take over.
+
+        By default the actions are the policy's most likely ones. The step count does not move.
+        """
+        if self.support is None:
+            raise ValueError("this policy was stored in format 1, which did not record its support: train it again")
+        codec = self.codec.without_clock()
+        if actions is None:
+            rows, single = codec.batch(observations)
+            answers = self.answers(rows, self._step)[self._member].numpy()
+            vectors = answers if codec.discrete else codec.decode_actions(answers[:, : codec.action_size])
+        else:
+            rows, vectors, single = codec.pairs(observations, actions)
+        held = self.support.holds(codec, rows, codec.labels[vectors.argmax(1)] if codec.discrete else vectors)
+        return bool(held[0]) if single else held
 
     def answers(self, observations: np.ndarray, steps: int | np.ndarray = 0) -> Tensor:
         """For each of `members`, at N raw observations: probabilities (M, N, A), or scaled mean and std (M, N, 2A)."""
         steps = np.broadcast_to(np.minimum(steps, self.horizon - 1) if self.horizon else 0, len(observations))
         size = max(ROWS_AT_ONCE // self.net.shape.members, 64)
         chunks = [slice(at, at + size) for at in range(0, max(len(observations), 1), size)]
-        return torch.cat([self._read(self._outputs(observations[rows], steps[rows])) for rows in chunks], 1)
+        return torch.cat([self._raw_answers(observations[rows], steps[rows]) for rows in chunks], 1)
 
-    def encoded_answers(self, observations: Tensor) -> Tensor:
-        return self._read(self.net(observations))
-
-    def _outputs(self, observations: np.ndarray, steps: np.ndarray) -> Tensor:
-        if self.codec.horizon:
-            return self.net(self._encode(with_clock(observations, steps)))
-        outputs = self.net(self._encode(observations))
-        return outputs[torch.tensor(steps), torch.arange(len(steps))][None] if self.horizon else outputs
-
-    def _read(self, outputs: Tensor) -> Tensor:
+    def encoded_answers(self, observations: Tensor, steps: Tensor | None = None) -> Tensor:
+        outputs = self.net(observations)
+        if self.horizon and not self.codec.horizon and steps is not None:
+            outputs = outputs.gather(0, steps[None, :, None].expand(1, -1, outputs.shape[-1]))
         if self.codec.discrete:
-            return self._chances(outputs)
+            return self._chances(outputs, observations)
         pi = distribution(outputs[-self.members :], False, self.codec.action_size)
         return torch.cat([pi.mean, pi[-1] * (self.output != "greedy")], -1)
 
-    def _chances(self, outputs: Tensor) -> Tensor:
+    def _raw_answers(self, observations: np.ndarray, steps: np.ndarray) -> Tensor:
+        rows = with_clock(observations, steps) if self.codec.horizon else observations
+        return self.encoded_answers(self._encode(rows), torch.tensor(steps) if self.horizon else None)
+
+    def _chances(self, outputs: Tensor, observations: Tensor) -> Tensor:
         if self.anchor:
             rounds = torch.arange(len(outputs))[:, None, None]
             logits = anchored(outputs[0], (outputs * (rounds > 0)).cumsum(0), rounds, self.anchor)
         else:
             logits = outputs.cumsum(0)
-        pi = Categorical(logits[-self.members :])
+        pi = Categorical(self.net.allowing(logits[-self.members :], observations))
         return pi.mode() if self.output == "greedy" else pi.mean
 
-    def _answer(self, observations: ArrayLike) -> tuple[np.ndarray, bool]:
+    def _answer(self, observations: Any) -> tuple[np.ndarray, bool]:
         rows, single = self.codec.batch(observations)
+        if mask := self.codec.mask:
+            columns.refuse(
+                "observations", np.full(len(rows), "the mask"), ~(rows[:, mask] > 0.5).any(1), "allows no action"
+            )
         return self.answers(rows, self._step)[self._member].numpy().astype(float), single
 
 

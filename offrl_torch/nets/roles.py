@@ -24,8 +24,8 @@ class Critic(nn.Module):
         return self.net(observations, actions, members).view(-1, *actions.shape[1:3])
 
     def choices(self, observations: Tensor) -> Tensor:
-        """The value of each discrete action, shape (E, B, A)."""
-        return self.net(observations)
+        """The value of each discrete action, shape (E, B, A). One that is not allowed has a value far below."""
+        return self.net.allowing(self.net(observations), observations)
 
 
 class Actor(nn.Module):
@@ -36,4 +36,6 @@ class Actor(nn.Module):
         self.net, self.discrete, self.action_size = net, discrete, action_size
 
     def forward(self, observations: Tensor) -> Distribution:
-        return distribution(self.net(observations).squeeze(0), self.discrete, self.action_size)
+        return distribution(
+            self.net.allowing(self.net(observations).squeeze(0), observations), self.discrete, self.action_size
+        )

@@ -7,7 +7,7 @@ from typing import Any
 
 from offrl_torch import storage
 from offrl_torch.data.dataset import Dataset
-from offrl_torch.data.episodes import Env
+from offrl_torch.data.episodes import Env, flattened
 from offrl_torch.evaluation import scores
 from offrl_torch.evaluation.estimate import Estimate
 from offrl_torch.evaluation.findings import Interval
@@ -28,13 +28,17 @@ def environment(data: Dataset) -> Env | str:
         env = data.env.make()
     except ValueError as error:
         return str(error)
-    if (env.observation_space.shape, env.action_space.shape) != (data.observation_space.shape, data.action_space.shape):
+    flat = flattened(env)
+    if (flat.observation_space.shape, flat.action_space.shape) != (
+        data.observation_space.shape,
+        data.action_space.shape,
+    ):
         return f"the spaces of {data.env.id} differ from the dataset's"
     return env
 
 
 def logged(data: Dataset) -> Section:
-    returns = data.episode_returns
+    returns = data.logged_returns
     size = {"dataset": data.name, "transitions": len(data), "episodes": data.num_episodes}
     return size | _returns(data, float(returns.mean()), standard_error(returns))
 

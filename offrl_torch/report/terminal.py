@@ -54,3 +54,25 @@ def _judgement(found: Estimate | Ranking) -> list[Table | str]:
         table.add_row(Text(name, overflow="fold"), *(f"{number:.5g}" for number in row), verdict)
     facts = (sentences.verdict(estimate, best), estimate.coverage, sentences.question(estimate, level))
     return [table, *facts, "This rests on the following.", *(f"- {each}" for each in estimate.assumptions)]
+
+
+def show_description(found: Section) -> None:
+    table = Table("", "least", "median", "mean", "most")
+    for name, row in found.items():
+        if isinstance(row, dict) and name != "actions":
+            table.add_row(name, *(f"{number:.5g}" for number in row.values()))
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(
+        f"{found['dataset']}: {found['transitions']:,} transitions in {found['episodes']:,} episodes, of which "
+        f"{found['terminated']:,} terminate, {'with' if found['propensities'] else 'without'} propensities",
+        soft_wrap=True,
+    )
+    console.print(table)
+    if counts := found.get("actions"):
+        actions = Table("action", "count", "share")
+        for label, count in counts.items():
+            actions.add_row(Text(label, overflow="fold"), f"{count:,}", f"{count / found['transitions']:.1%}")
+        console.print(actions)
+    console.print(
+        *(f"- {each}" for each in found["warnings"] or ["Nothing looks suspicious."]), sep="\n", soft_wrap=True
+    )

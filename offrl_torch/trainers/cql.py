@@ -60,7 +60,7 @@ class CQL(Learner):
     def update_discrete(self, batch: Batch) -> Metrics:
         with torch.no_grad():
             next_values = self.target(batch.next_observations, self.actor(batch.next_observations).mode())
-        every = self.critic.net(batch.observations)
+        every = self.critic.choices(batch.observations)
         return self._fit_critic(batch, next_values, (every * batch.actions).sum(-1), every.mT, 0.0)
 
     def update(self, batch: Batch) -> Metrics:

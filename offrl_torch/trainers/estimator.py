@@ -61,6 +61,7 @@ class Estimator(Trainer[FittedCritic]):
             settings["horizon"] = policy.horizon
         super().__init__(data, **settings)
         target_policy.check(policy, self.codec)
+        target_policy.require_allowed(policy, data, self.codec.without_clock())
         self._policy = [policy]  # in a list, so that a user's nn.Module does not become a part of this one
 
     @property

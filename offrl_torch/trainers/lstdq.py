@@ -69,4 +69,4 @@ class LSTDQ(Estimator):
 
     def policy_values(self, critic: Critic, rows: Tensor) -> Tensor:
         """q(s, π), shape (M, B)."""
-        return critic.each(self.packed.states.index_select(0, rows), self.pi.draw(rows)[:, None])[:, 0]
+        return critic.each(self.packed.states(rows), self.pi.draw(rows)[:, None])[:, 0]

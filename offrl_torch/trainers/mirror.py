@@ -1,5 +1,7 @@
 """Mirror-descent policies: π_{k+1} ∝ π_k·exp(η·f_k), for any method that supplies the critics f_k."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -91,13 +93,16 @@ class SoftmaxMirror(Mirror):
     The sum is cached at `states`, so that a round costs one pass of the new critic, however many came before it.
     """
 
-    def __init__(self, actor: Actor, cloning: Adam, anchor: float, states: Tensor) -> None:
+    def __init__(
+        self, actor: Actor, cloning: Adam, anchor: float, count: int, states: Callable[[Tensor], Tensor]
+    ) -> None:
+        """`states` gives the observations of any of the first `count` rows."""
         super().__init__(actor, cloning, anchor)
         self.states = states
-        self.first, self.total, self.logits = states.new_zeros(3, len(states), actor.action_size)
+        self.first, self.total, self.logits = next(actor.parameters()).new_zeros(3, count, actor.action_size)
 
     def at(self, rows: Tensor, observations: Tensor) -> Categorical:
-        return Categorical(self.logits.index_select(0, rows))
+        return Categorical(self.actor.net.allowing(self.logits.index_select(0, rows), observations))
 
     def gap(self, critic: Critic, batch: Batch) -> Tensor:
         return critic.net(batch.observations).var(-1, correction=0).mean().sqrt()
@@ -114,8 +119,8 @@ class SoftmaxMirror(Mirror):
     def _add(self, member: int) -> None:
         net = self.history.members(slice(member, member + 1))
         sums = self.total if member else self.first.zero_()
-        for states, rows in zip(self.states.split(ROWS_AT_ONCE), sums.split(ROWS_AT_ONCE), strict=True):
-            rows += net(states)[0]
+        for rows in torch.arange(len(sums), device=sums.device).split(ROWS_AT_ONCE):
+            sums[rows] += net(self.states(rows))[0]
         self.logits.copy_(anchored(self.first, self.total, member, self.anchor))
 
 
@@ -128,7 +133,8 @@ class TableMirror(SoftmaxMirror):
 
     def __init__(self, actor: Actor, cloning: Adam, anchor: float, mu: Tensor) -> None:
         """`mu` holds the logged frequency of each state and action."""
-        super().__init__(actor, cloning, anchor, torch.arange(len(mu), device=mu.device)[:, None].float())
+        super().__init__(actor, cloning, anchor, len(mu), lambda rows: rows[:, None].float())
+        self.every = self.states(torch.arange(len(mu), device=mu.device))
         self.mu, self.pace = mu, 1.0  # a factor on the clipped step
 
     def at(self, rows: Tensor, observations: Tensor) -> Categorical:
@@ -139,14 +145,14 @@ class TableMirror(SoftmaxMirror):
 
     def gap(self, critic: Critic, batch: Batch) -> Tensor:
         """The median over the states that offer a choice: one catastrophe in the logs must not stall the others."""
-        values, visits = critic.net(self.states)[0], self.mu.sum(1)
+        values, visits = critic.net(self.every)[0], self.mu.sum(1)
         logged = self.mu / visits[:, None].clamp(min=1e-30)
         gaps, order = (logged * (values - (logged * values).sum(1, keepdim=True)).square()).sum(1).sqrt().sort()
         shares = (visits * ((self.mu > 0).sum(1) > 1))[order].cumsum(0)
         return gaps[(shares < shares[-1] / 2).sum()]
 
     def step(self, critic: Ensemble, eta: Tensor) -> None:
-        values, bounded = critic(self.states)[0], frozen_copy(critic)
+        values, bounded = critic(self.every)[0], frozen_copy(critic)
         assert isinstance(bounded, Table)
         unlogged = (self.mu == 0) & (self.mu.sum(1, keepdim=True) > 0)
         probs = self.logits.masked_fill(unlogged, -torch.inf).softmax(-1)

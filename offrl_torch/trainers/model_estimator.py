@@ -10,7 +10,6 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from offrl_torch.data.codec import Codec
 from offrl_torch.data.packed import Batch, Packed
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
@@ -61,7 +60,7 @@ class ModelEstimator(LSTDQ):
     def build_networks(self) -> list[Critic]:
         self.plain_codec, self.plain = self.codec, self.packed
         if self.horizon:  # dynamics do not depend on the step
-            self.plain_codec = Codec.fit(self.data)
+            self.plain_codec = self.codec.without_clock()
             self.plain = Packed(self.data, self.plain_codec, self.units, self.settings.gamma, self.device)
         self.dynamics = make_dynamics(self, self.plain, self.settings.members)
         self.model_optimiser = Adam(self.dynamics, lr=self.settings.model_lr, decay_steps=self.steps)

@@ -108,7 +108,7 @@ class PEVI(FQI):
     def choice_scores(self, critic: Critic, observations: Tensor) -> Tensor:
         return critic.choices(observations) - self._penalty(self.width.choices(observations))
 
-    def bonus(self, observations: ArrayLike, actions: ArrayLike) -> np.ndarray:
+    def bonus(self, observations: Any, actions: ArrayLike) -> np.ndarray:
         """After `fit`, the bonus of each pair, in reward units. `q` less this is the pessimistic value."""
         codec, (rows, vectors, single) = self.codec, self.codec.pairs(observations, actions)
         if self.exact:

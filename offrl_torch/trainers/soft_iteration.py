@@ -100,7 +100,7 @@ class SoftIteration(Learner):
             self.mirror = TableMirror(actor, cloning, anchor, mu)
             actor.net.fill(self.basis.table(first))
         elif self.discrete:
-            self.mirror = SoftmaxMirror(actor, cloning, anchor, self.packed.states)
+            self.mirror = SoftmaxMirror(actor, cloning, anchor, len(self.packed), self.packed.states)
         else:
             updates = max(self.steps - self.cloning - self.critic_steps, 1)
             lr = settings.actor_lr or min(0.3 / updates, CLONING_LR)  # the way to go is the same for any budget

@@ -1,10 +1,14 @@
 """The fixed policy that an estimator is asked about, computed once at every logged state."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from offrl_torch.data.codec import CHUNK, Codec
+from offrl_torch.data import cells, columns
+from offrl_torch.data.codec import Codec
+from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.episodes import PolicyFunction, ask
 from offrl_torch.data.timing import without_clock
 from offrl_torch.nets.policy import Policy
@@ -15,11 +19,43 @@ CPU = torch.device("cpu")
 def check(policy: Policy | PolicyFunction, codec: Codec) -> None:
     """Raises unless the policy fits the dataset that `codec` was made for."""
     if isinstance(policy, Policy):
-        policy.codec.require_spaces(codec.observation_space, codec.action_space, "the dataset")
-        if len(missing := np.setdiff1d(policy.codec.labels, codec.labels)):
-            raise ValueError(f"the policy has actions {missing.tolist()} that the dataset lacks: declare action_space")
+        if not _translates(policy.codec, codec):
+            policy.codec.require_spaces(codec.observation_space, codec.action_space, "the dataset")
+        _places(policy.codec, codec)
     elif not callable(policy):
         raise ValueError(f"a policy must be a Policy or a function of observations, not {type(policy).__name__}")
+
+
+def as_known_to(policy: Policy, data: Dataset) -> Dataset:
+    """The observations and actions as the policy's own dataset would have held them."""
+    codec = Codec.fit(data)
+    if not _translates(policy.codec, codec):
+        return data
+    known = np.full(codec.action_size, -1)
+    known[_places(policy.codec, codec)] = policy.codec.labels
+    actions = known[np.searchsorted(codec.labels, data.actions)] if codec.discrete else data.actions
+    return replace(data, observations=_translated(policy.codec, codec, data.observations), actions=actions)
+
+
+def _translates(theirs: Codec, ours: Codec) -> bool:
+    """Two tables may have other categories, and other medians in their gaps."""
+    return bool(theirs.schema and ours.schema and theirs.schema != ours.schema)
+
+
+def _translated(theirs: Codec, ours: Codec, observations: np.ndarray) -> np.ndarray:
+    if ours.schema and ours.schema.fields and _translates(theirs, ours):
+        return theirs.batch(ours.schema.nest(observations))[0]
+    return observations
+
+
+def _places(theirs: Codec, ours: Codec) -> np.ndarray:
+    """Where a policy's discrete actions are among a dataset's."""
+    named = _translates(theirs, ours)
+    wanted, present = ((codec.named_labels if named else codec.labels).tolist() for codec in (theirs, ours))
+    places = {cells.folded(label): at for at, label in enumerate(present)}
+    if missing := [label for label in wanted if cells.folded(label) not in places]:
+        raise ValueError(f"the policy has actions {missing} that the dataset lacks: declare action_space")
+    return np.array([places[cells.folded(label)] for label in wanted], int)
 
 
 class TargetPolicy:
@@ -39,13 +75,19 @@ class TargetPolicy:
         self.codec, self.limits = codec, None
         if codec.horizon:
             observations, steps = without_clock(observations, codec.observation_space)
+        if isinstance(policy, Policy):
+            observations = _translated(policy.codec, codec, observations)
         if not isinstance(policy, Policy):
-            chunks = [observations[at : at + CHUNK] for at in range(0, len(observations), CHUNK)]
-            given = np.concatenate([ask(policy, chunk, codec.action_space, codec.action_size) for chunk in chunks])
+            schema = codec.schema
+            asked = (
+                (lambda rows: policy(schema.nest(rows))) if schema and schema.fields and not schema.records else policy
+            )
+            chunks = (observations[at] for at in columns.chunks(observations))
+            given = np.concatenate([ask(asked, chunk, codec.action_space, codec.action_size) for chunk in chunks])
             answers = torch.from_numpy(given if codec.discrete else codec.encode_actions(given)).float()[None]
         elif codec.discrete:
             answers = torch.zeros(policy.members, len(observations), codec.action_size)
-            answers[..., np.searchsorted(codec.labels, policy.codec.labels)] = policy.answers(observations, steps)
+            answers[..., _places(policy.codec, codec)] = policy.answers(observations, steps)
         else:
             low, high = torch.from_numpy(codec.encode_actions(np.stack([policy.codec.low, policy.codec.high])))
             mean, std = policy.answers(observations, steps).chunk(2, -1)
@@ -74,3 +116,10 @@ class TargetPolicy:
         drawn = self.draw(torch.arange(self.answers.shape[1], device=self.answers.device), member)[0]
         rows = drawn.cpu().double().numpy()
         return rows / rows.sum(1, keepdims=True) if self.codec.discrete else self.codec.unscale_actions(rows)
+
+
+def require_allowed(policy: Policy | PolicyFunction, data: Dataset, codec: Codec) -> None:
+    if mask := codec.mask:
+        answers = TargetPolicy(policy, data.observations, codec, steps=data.row_steps).answers.numpy()
+        chances = (answers * (data.observations[:, mask] == 0)).sum(-1).max(0)
+        columns.refuse("the policy", chances, chances > 1e-6, "is its chance of an action that the mask does not allow")

@@ -83,7 +83,7 @@ class WeightGame(MinimaxIteration):
             "weights/penalty": self.penalty * 1,
         }
 
-    def weights(self, observations: ArrayLike, actions: ArrayLike) -> np.ndarray:
+    def weights(self, observations: Any, actions: ArrayLike) -> np.ndarray:
         """After `fit` with networks, τ as an estimate of d_π/μ."""
         if self.exact:
             raise ValueError("a closed form keeps no weights: fit MWL to the policy")

@@ -54,12 +54,12 @@ def bad(value, row=3):
         ({"rewards": np.ones((9, 2))}, r"rewards must have shape \(N,\)"),
         ({"observations": [[1.0]] * 8 + [[1.0, 2.0]]}, "ragged"),
         ({"next_observations": np.ones((9, 2))}, "next_observations has rows of shape"),
-        ({"actions": ["a"] * 9}, "actions must hold numbers"),
+        ({"rewards": ["a"] * 9}, "rewards must hold numbers"),
         ({"terminations": np.arange(9)}, "terminations, row 2"),
         ({"action_space": Discrete(2, start=1)}, "actions, row 0: 0 is not in"),
         ({"action_space": Discrete(2), "actions": bad(1)}, "actions, row 0: 0.5 is not in"),
         ({"action_space": Box(-1, 1), "actions": bad(1.01)}, "actions, row 3.*outside"),
-        ({"observation_space": Dict({"a": Discrete(2)})}, "must be a Box or a Discrete"),
+        ({"observation_space": Dict({"a": Discrete(2)})}, "the observation lacks 'a'"),
         ({"propensities": np.log(bad(0.5))}, "log-probabilities"),
         ({"propensities": bad(0)}, "propensities, row 3"),
         ({"propensities": bad(1.5)}, "above 1"),
@@ -86,7 +86,7 @@ def test_packing_keeps_every_transition(seed):
     np.testing.assert_allclose(codec.decode_actions(batch.actions.numpy()), data.actions, atol=1e-5)
     np.testing.assert_allclose(2 * batch.rewards, data.rewards, atol=1e-6)
     np.testing.assert_allclose(batch.discounts, 0.9 * ~flags[0], atol=1e-6)
-    np.testing.assert_array_equal(packed.raw_states()[packed.rows + 1], following)
+    np.testing.assert_array_equal(packed.layout.states()[packed.rows + 1], following)
     actions, known = packed.next_actions(packed.rows)
     assert known.tolist() == [*(~flags.any(0) & (following == states[1:]).all(1))[:-1], False]
     assert torch.equal(actions[known], batch.actions.roll(-1, 0)[known])

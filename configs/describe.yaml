@@ -1,0 +1,3 @@
+defaults:
+  - dataset: cartpole-mixed
+  - _self_

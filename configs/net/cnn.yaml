@@ -1,0 +1,2 @@
+kind: cnn
+hidden: null # widths after the convolutions, such as [256,256]

@@ -1,0 +1,67 @@
+"""Flat HDF5 logs: legacy D4RL files, and d3rlpy 1.x dumps."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from offrl_torch.data import columns, rows
+from offrl_torch.data.dataset import Dataset
+
+SUFFIXES = (".hdf5", ".h5")
+NEEDED = ("observations", "actions", "rewards", "terminals")
+OPTIONAL = ("next_observations", "timeouts", "episode_terminals", "infos/action_log_probs")
+LARGEST = 64 << 30  # bytes, once read
+RESET = 3  # a change this many times the largest usual one
+
+
+def read(path: Path) -> Dataset:
+    try:
+        with h5py.File(path) as file:
+            if lacking := [name for name in NEEDED if not isinstance(file.get(name), h5py.Dataset)]:
+                raise ValueError(f"it has no array {lacking[0]!r}. For a Minari dataset, give its folder")
+            names = [name for name in (*NEEDED, *OPTIONAL) if name in file]
+            if (size := sum(file[name].nbytes for name in names)) > LARGEST:
+                raise ValueError(f"its arrays take {size >> 30} GiB, and the most is {LARGEST >> 30}")
+            log = {name: columns.numbers(name, file[name][()]) for name in names}
+            discrete = "discrete_action" in file and bool(file["discrete_action"][()])
+        return replace(_transitions(log, discrete), name=str(path.resolve()))
+    except OSError as error:
+        raise ValueError(f"{path} is damaged or cut off: {error}") from error
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def _transitions(log: dict[str, np.ndarray], discrete: bool) -> Dataset:
+    count = len(log["rewards"])
+    for name, column in log.items():
+        if len(column) != count or not count:
+            raise ValueError(f"{name} has {len(column)} rows, and rewards has {count}" if count else "it has no rows")
+    ended, cut, lasts = (
+        columns.flags(name, log.get(name, np.zeros(count))) for name in ("terminals", "timeouts", "episode_terminals")
+    )
+    if "episode_terminals" in log:
+        ended, cut = ended & lasts, ~ended & lasts
+    else:
+        ended &= ~(np.append(ended[1:] & _continues(log, ended | cut), False) & ~cut)
+    cut[-1] |= not ended[-1]
+    found = {name: log[name] for name in ("observations", "next_observations", "actions", "rewards") if name in log}
+    if discrete:
+        found["actions"] = found["actions"].astype(np.int64)
+    if (logs := log.get("infos/action_log_probs")) is not None and (
+        chances := np.exp(logs.reshape(count, -1).sum(1, float))
+    ).all():
+        found["propensities"] = chances
+    return rows.chain(found | {"terminations": ended, "truncations": cut})
+
+
+def _continues(log: dict[str, np.ndarray], flagged: np.ndarray) -> np.ndarray:
+    """Whether each row leads to the next with no reset between. Antmaze repeats its terminal flag near the goal."""
+    states = log["observations"].reshape(len(flagged), -1).astype(float)
+    if flagged[:-1].all():  # one-step episodes
+        return np.zeros(len(flagged) - 1, bool)
+    if "next_observations" in log:
+        return np.asarray((log["next_observations"].reshape(states.shape)[:-1] == states[1:]).all(1))
+    changes = np.linalg.norm(np.diff(states, axis=0), axis=1)
+    return changes <= RESET * np.quantile(changes[~flagged[:-1]], 0.99)

@@ -1,0 +1,101 @@
+"""Which column of a table plays which part."""
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from offrl_torch.data.cells import folded
+
+DEFAULTS = {
+    "episode": ("episode", "episode_id"),
+    "step": ("step",),
+    "timestamp": ("timestamp",),
+    "reward": ("reward",),
+    "terminated": ("terminated",),
+    "truncated": ("truncated",),
+    "propensity": ("propensity",),
+    "group": ("group",),
+}
+LISTS = ("action", "observations")
+IDENTIFIER = re.compile(r"(.*[_ ])?(id|uuid)|index|unnamed.*|")
+LOOKS_LIKE = {
+    "terminated": ("done", "terminal", "terminals", "terminations"),
+    "truncated": ("timeout", "timeouts", "truncations"),
+}
+Chosen = Mapping[str, str | Sequence[str] | None]
+
+
+@dataclass
+class Roles:
+    single: dict[str, str] = field(default_factory=dict)  # from a role to its column
+    actions: list[str] = field(default_factory=list)
+    observations: list[str] = field(default_factory=list)
+    following: dict[str, str] = field(default_factory=dict)  # from an observation column to its next_* column
+    masks: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
+
+    @classmethod
+    def assign(cls, names: Sequence[str], chosen: Chosen) -> "Roles":
+        if unknown := sorted(set(chosen) - {*DEFAULTS, *LISTS}):
+            raise ValueError(f"unknown role {unknown[0]!r}: the roles are {', '.join((*DEFAULTS, *LISTS))}")
+        free = {key(name): name for name in names}
+        if twice := [name for name in names if key(name) and [*map(key, names)].count(key(name)) > 1]:
+            raise ValueError(f"there are two columns named {twice[0]}")
+        every = dict(free)
+
+        def take(name: str) -> str:
+            if key(name) not in free:
+                close = difflib.get_close_matches(key(name), free, 1)
+                cause = (
+                    "has two roles"
+                    if key(name) in every
+                    else "is missing" + (f": did you mean {free[close[0]]}?" if close else "")
+                )
+                raise ValueError(f"column {name} {cause}")
+            return free.pop(key(name))
+
+        given = {role: [name] if isinstance(name, str) else list(name or ()) for role, name in chosen.items()}
+        taken = {role: [take(str(name)) for name in listed] for role, listed in given.items() if listed}
+        roles = cls({role: listed[0] for role, listed in taken.items() if role in DEFAULTS})
+        for role, defaults in DEFAULTS.items():
+            if role not in taken and (found := next((name for name in defaults if name in free), None)):
+                roles.single[role] = take(found)
+        numbered = sorted(
+            (name for name in free if re.fullmatch(r"action_?\d+", name)), key=lambda name: (len(name), name)
+        )
+        roles.actions = taken.get("action") or [
+            take(name) for name in (["action"] if "action" in free or not numbered else numbered)
+        ]
+        if "reward" not in roles.single:
+            raise ValueError("column reward is missing: name yours, as columns.reward=revenue")
+        for role, likes in LOOKS_LIKE.items():
+            if role not in roles.single and "observations" not in taken and (like := set(likes) & set(free)):
+                name = free[min(like)]
+                raise ValueError(
+                    f"column {name} looks like a flag: say columns.{role}={name}, or choose the observations"
+                )
+        roles.masks = [take(name) for name in list(free) if name.startswith("allowed_")]
+        plain = (name for name in list(free) if not name.startswith("next_") and not IDENTIFIER.fullmatch(name))
+        roles.observations = taken.get("observations") or [take(name) for name in plain]
+        seen = [*roles.observations, *roles.masks]
+        roles.following = {name: take(f"next_{key(name)}") for name in seen if f"next_{key(name)}" in free}
+        if roles.following and (lacking := [name for name in seen if name not in roles.following]):
+            raise ValueError(f"column {lacking[0]} has no next_{lacking[0]}, and others have theirs: give all or none")
+        roles.ignored = list(free.values())
+        return roles
+
+    def lines(self) -> list[str]:
+        parts = {
+            **{role: [name] for role, name in self.single.items()},
+            "action": self.actions,
+            "observations": self.observations,
+            "next observations": list(self.following.values()),
+            "allowed actions": self.masks,
+            "not used": [name or "(unnamed)" for name in self.ignored],
+        }
+        return [f"{role}: {', '.join(names)}" for role, names in parts.items() if names]
+
+
+def key(name: str) -> str:
+    return folded(name).replace(" ", "_")
