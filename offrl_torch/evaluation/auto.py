@@ -12,7 +12,7 @@ from offrl_torch.linear.noise import Influence
 from offrl_torch.trainers.fqe import FQE
 from offrl_torch.trainers.model_estimator import ModelEstimator
 
-TRUSTED_SIZE = 50  # effective episodes, from which importance sampling can overrule a fitted estimate
+USABLE, TRUSTED = 50, 500  # effective episodes: to stand in for a fitted estimate, and to overrule one
 AS_GOOD = 1.5  # times the fitted standard error
 
 
@@ -41,13 +41,9 @@ def find(case: Case, policy: Candidate) -> tuple[Finding, dict[str, Finding]]:
     parts["wpdis"] = weighted = sampled.find(case, policy, "wpdis", estimator)
     ours, theirs = case.interval(answer), case.interval(weighted)
     errors = [finding.influence.standard_error(case.data.clusters) for finding in (weighted, answer)]
-    precise = not estimator.tabular and errors[0] <= AS_GOOD * errors[1]
+    size = weighted.diagnostics["effective_size"] * math.isfinite(weighted.below)
     contradicts = theirs.upper < ours.lower or theirs.lower > ours.upper
-    if (
-        weighted.diagnostics["effective_size"] >= TRUSTED_SIZE
-        and math.isfinite(weighted.below)
-        and (precise or contradicts)
-    ):
-        below, above = max(weighted.below, answer.below), max(weighted.above, answer.above)
-        return replace(weighted, below=below, above=above), parts
-    return answer, parts
+    if (size >= TRUSTED) if contradicts else (size >= USABLE and not estimator.tabular and errors[0] <= AS_GOOD * errors[1]):
+        return replace(weighted, below=max(weighted.below, answer.below), above=max(weighted.above, answer.above)), parts
+    gap = contradicts * (weighted.value - answer.value)  # either may be right
+    return replace(answer, below=answer.below + max(-gap, 0), above=answer.above + max(gap, 0)), parts

@@ -48,7 +48,7 @@ class Finding:
             margin = self._margin(paired, clusters, level)
             lower = max(lower, value - self.below - other.above - margin)
             upper = min(upper, value + self.above + other.below + margin)
-        return Interval(value, lower, upper)
+        return Interval(value, float(lower), float(upper))
 
     @staticmethod
     def _margin(influence: Influence, clusters: np.ndarray, level: float) -> float:

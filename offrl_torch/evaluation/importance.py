@@ -79,6 +79,11 @@ class Episodes:
         return float(self.final_weights.sum() ** 2 / max(self.final_weights @ self.final_weights, 1e-300))
 
     @property
+    def shortfall(self) -> float:
+        """Of the last weights' mean below 1: the share of the policy's episodes that the logs have yet to show."""
+        return max(1 - float(self._mean_weights[0][-1] + self._mean_weights[1][-1]) / 2, 0)
+
+    @property
     def is_consistent(self) -> bool:
         """Weights have a mean of 1. One that is surely far above it shows that the propensities are wrong."""
         return bool((self._mean_weights[0] < 2).all() and self.logs.max() < LARGEST_LOG)

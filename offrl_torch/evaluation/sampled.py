@@ -51,8 +51,10 @@ def find(case: Case, policy: Candidate, method: str, critic: Estimator | None = 
     effective, (low, high) = float(np.mean([episodes.effective_size for episodes in members])), case.possible
     few = effective < min(FEWEST_EFFECTIVE, 0.9 * data.num_episodes) or not data.clusters.any()
     reach = math.inf if few or not all(each.is_consistent for each in members) else lost * (max(high, 0) - min(low, 0))
-    # One more episode of typical weight, with the rarest of the logged returns, could yet turn up.
-    hidden = rest.influence.hidden + (np.ptp(case.steps.total(values[-1])) / max(effective, 1)) ** 2
+    # One more episode of typical weight, with the rarest of the logged returns, could yet turn up. And the heavy
+    # episodes that have not been seen may differ from the others as much as logged returns do.
+    returns, shortfall = case.steps.total(values[-1]), np.mean([episodes.shortfall for episodes in members])
+    hidden = rest.influence.hidden + (np.ptp(returns) / max(effective, 1)) ** 2 + (shortfall * returns.std()) ** 2
     weights = np.mean([episodes.final_weights for episodes in members], 0)
     facts = {
         "effective_size": effective,

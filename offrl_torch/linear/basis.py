@@ -141,7 +141,7 @@ class Basis:
 
     def start(self, policy: np.ndarray) -> np.ndarray:
         """E_d0[φ(s, π)]."""
-        return self.total(self._masses(self.starts, np.full(len(self.starts), 1 / len(self.starts))), policy)
+        return self.total(self._start_masses, policy)
 
     def onward(self, weights: np.ndarray, policy: np.ndarray) -> np.ndarray:
         """E[w·γφ(s′, π)], for a weight of each transition."""
@@ -153,7 +153,7 @@ class Basis:
 
     def lead(self, policy: np.ndarray) -> np.ndarray:
         """E[φ(s, π) − φ(s, a)]."""
-        return self.occupied(np.ones(len(self.data)), policy) - self.constant
+        return self.total(self._logged_masses, policy) - self.constant
 
     @cached_property
     def constant(self) -> np.ndarray:
@@ -171,6 +171,14 @@ class Basis:
 
     def greedy(self, table: np.ndarray) -> np.ndarray:
         return (table.argmax(1)[:, None] == np.arange(table.shape[1])).astype(float)
+
+    @cached_property
+    def _logged_masses(self) -> np.ndarray:
+        return np.bincount(self.here, minlength=len(self.states)) / len(self.here)
+
+    @cached_property
+    def _start_masses(self) -> np.ndarray:
+        return np.bincount(self.starts, minlength=len(self.states)) / len(self.starts)
 
     def _masses(self, places: np.ndarray, amounts: np.ndarray) -> np.ndarray:
         return np.bincount(places, amounts, len(self.states))

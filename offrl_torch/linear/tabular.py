@@ -15,7 +15,7 @@ from offrl_torch.nets.fitted import FittedCritic
 from offrl_torch.nets.policy import Policy
 
 NEVER = -1e9  # the logit of an action that has no chance
-FACTORISED_UP_TO = 2000  # states; beyond that, the factors of a well-connected MDP are nearly dense
+FACTORISED_UP_TO = 300  # states; beyond that, the factors of a well-connected MDP are nearly dense
 
 
 class TabularBasis(Basis):
@@ -105,7 +105,7 @@ class TabularBasis(Basis):
             if not (trapped := stuck > LEAK**0.5).any():
                 break
             policy, chance = np.where(trapped[:, None], self.behaviour, policy), chance + stuck.sum()
-        return policy, min(chance, 1.0)
+        return policy, min(float(chance), 1.0)
 
     def filled_critic(self, theta: np.ndarray) -> np.ndarray:
         return np.where(self.unlogged, self.at(theta, self.behaviour).repeat(self.shape[1]), theta)

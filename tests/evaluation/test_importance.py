@@ -123,3 +123,15 @@ def test_a_rare_context_without_support_is_not_overlooked(method, boxed):
     found = offrl.evaluate(always([0.0, 1]), data, method, net="linear")
     assert found.lower < 0.96 * 0.2 - 0.04 * 10
     assert found.verdict == "cannot tell"
+
+
+def test_heavy_weights_neither_narrow_an_interval_nor_overrule_a_table():
+    """The reward comes after many steps, and few logged episodes follow the policy for that long."""
+    moves = np.tile([0.8, 0.2], (2, 2, 1))
+    mdp = TabularMDP(moves, np.tile([0.0, 1], (2, 2, 1)), np.array([False, True]), np.array([1.0, 0]))
+    columns = mdp.log(np.full((2, 2), 0.5), 3000, 200)
+    data = offrl.Dataset.from_arrays(**columns | {"rewards": columns["rewards"] * np.random.default_rng(0).integers(2, size=len(columns["rewards"]))})
+    for method in ("pdis", "wpdis", "auto"):
+        found = offrl.evaluate(always([1.0, 0]), data, method, gamma=1)
+        assert found.lower < 0.5 < found.upper
+    assert found.value == pytest.approx(0.5, abs=0.03)
