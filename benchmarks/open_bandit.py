@@ -11,7 +11,9 @@ from known_tasks import CACHE
 import offrl_torch as offrl
 
 if not list(CACHE.glob("obp*.whl")):
-    subprocess.run([sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "-d", CACHE, "obp==0.4.1"], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "-d", CACHE, "obp==0.4.1"], check=True
+    )
 columns = {"action": "item_id", "reward": "click", "propensity": "propensity_score", "observations": ["position"]}
 print("| campaign | method | value | lower | upper | effective size | verdict |")
 with zipfile.ZipFile(next(CACHE.glob("obp*.whl"))) as wheel:

@@ -23,8 +23,9 @@ def blocks(page, language):
 @every_page
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    names = {}
     for block in blocks(page, "python"):
-        exec(block, {})
+        exec(block, names)
     for line in "".join(blocks(page, "sh")).splitlines():
         monkeypatch.setattr(sys, "argv", shlex.split(line, comments=True))
         assert main() == 0, line

@@ -7,7 +7,7 @@ import numpy as np
 
 from offrl_torch.data import columns
 
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "-", "?")  # in a column of numbers
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "-", "?", ".")  # in a column of numbers
 TRUE, FALSE = ("true", "yes", "y", "t"), ("false", "no", "n", "f")
 
 

@@ -71,7 +71,9 @@ class Codec:
     @cached_property
     def named_labels(self) -> np.ndarray:
         """The discrete actions as the user knows them."""
-        return np.array(self.schema.actions) if self.schema and self.schema.actions else self.labels
+        if not self.schema or not (labels := self.schema.actions):
+            return self.labels
+        return np.array(labels, object if isinstance(labels[0], tuple) and len({*map(type, labels[0])}) > 1 else None)
 
     def with_clock(self, horizon: int) -> "Codec":
         mean, std = np.append(self.mean, (horizon - 1) / 2), np.append(self.std, horizon / math.sqrt(12))

@@ -33,7 +33,7 @@ def read_frame(path: Path, needed: Collection[str]) -> pd.DataFrame:
 
 def numbered(frame: pd.DataFrame) -> pd.DataFrame:
     """Rows count from 1, and a named index is a column like any other."""
-    frame = frame.reset_index(drop=not any(frame.index.names))
+    frame = frame.reset_index(drop=not any(frame.index.names) or bool(set(frame.index.names) & set(frame.columns)))
     return frame.set_axis(range(1, len(frame) + 1))
 
 
@@ -50,7 +50,8 @@ def _text_frame(path: Path, needed: Collection[str]) -> pd.DataFrame:
     table = arrow_csv.read_csv(
         pa.BufferReader(stream.read().encode() or b"\n"),
         arrow_csv.ReadOptions(column_names=keys, use_threads=False),
-        arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=invalid
+        arrow_csv.ParseOptions(
+            delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=invalid
         ),
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
     )
@@ -58,18 +59,29 @@ def _text_frame(path: Path, needed: Collection[str]) -> pd.DataFrame:
         raise ValueError(f"{faults[0]}: it is cut off, or has a stray separator")
     frame = table.to_pandas().apply(lambda column: column.str.strip()).set_axis(names, axis=1)
     frame.index += number + 1
-    return frame[(frame != "").any(axis=1)]
+    if (
+        broken := frame.apply(lambda column: column.str.contains("\n", regex=False)).any(axis=1)
+    ).any() and stream.getvalue().count('"') % 2:
+        raise ValueError(f"a quotation mark in row {broken.idxmax()} is never closed")
+    frame = frame[(frame != "").any(axis=1)]
+    frame.attrs["separator"] = separator
+    return frame
 
 
 def _header(stream: io.StringIO, needed: Collection[str]) -> tuple[int, str, list[str]]:
-    """Its line number, separator and names. The separator is the one that splits off the most of `needed`."""
-    wanted = set(map(folded, needed))
+    """Its line number, separator and names. It is the first line, and separator, that splits off the most of `needed`."""
+    wanted, found = set(map(folded, needed)), []
     for number in range(1, TITLE_LINES + 1):
         line = stream.readline()
-        splits = {each: next(csv.reader([line], delimiter=each, skipinitialspace=True), []) for each in SEPARATORS}
-        separator = max(splits, key=lambda each: len(wanted & set(map(folded, splits[each]))))
-        if len(names := splits[separator]) > 1 and wanted & set(map(folded, names)):
-            return number, separator, names
+        for separator in SEPARATORS:
+            names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            found.append(
+                (len(wanted & set(map(folded, names))) * (len(names) > 1), -number, separator, names, stream.tell())
+            )
+    matches, number, separator, names, end = max(found, key=lambda each: each[:2])
+    if matches:
+        stream.seek(end)
+        return -number, separator, names
     if not stream.getvalue().strip():
         raise ValueError("it is empty")
     raise ValueError(f"no line at its top has a column {' or '.join(needed)}: name yours, as columns.reward=revenue")

@@ -22,6 +22,8 @@ def read(path: Path) -> Dataset:
             if lacking := [name for name in NEEDED if not isinstance(file.get(name), h5py.Dataset)]:
                 raise ValueError(f"it has no array {lacking[0]!r}. For a Minari dataset, give its folder")
             names = [name for name in (*NEEDED, *OPTIONAL) if name in file]
+            if nested := [name for name in names if not isinstance(file[name], h5py.Dataset)]:
+                raise ValueError(f"{nested[0]} is a group, not an array")
             if (size := sum(file[name].nbytes for name in names)) > LARGEST:
                 raise ValueError(f"its arrays take {size >> 30} GiB, and the most is {LARGEST >> 30}")
             log = {name: columns.numbers(name, file[name][()]) for name in names}
@@ -44,7 +46,9 @@ def _transitions(log: dict[str, np.ndarray], discrete: bool) -> Dataset:
     if "episode_terminals" in log:
         ended, cut = ended & lasts, ~ended & lasts
     else:
-        ended &= ~(np.append(ended[1:] & _continues(log, ended | cut), False) & ~cut)
+        ended &= ~np.append(_repeated(log, ended, cut), False)
+    if "next_observations" in log and "timeouts" not in log:
+        cut[:-1] |= ~ended[:-1] & ~_follows(log)
     cut[-1] |= not ended[-1]
     found = {name: log[name] for name in ("observations", "next_observations", "actions", "rewards") if name in log}
     if discrete:
@@ -56,12 +60,23 @@ def _transitions(log: dict[str, np.ndarray], discrete: bool) -> Dataset:
     return rows.chain(found | {"terminations": ended, "truncations": cut})
 
 
-def _continues(log: dict[str, np.ndarray], flagged: np.ndarray) -> np.ndarray:
-    """Whether each row leads to the next with no reset between. Antmaze repeats its terminal flag near the goal."""
-    states = log["observations"].reshape(len(flagged), -1).astype(float)
-    if flagged[:-1].all():  # one-step episodes
-        return np.zeros(len(flagged) - 1, bool)
+def _follows(log: dict[str, np.ndarray]) -> np.ndarray:
+    same = np.isclose(log["next_observations"][:-1].ravel(), log["observations"][1:].ravel(), 1e-6, 0)
+    return np.asarray(same.reshape(len(log["rewards"]) - 1, log["observations"][0].size).all(1))
+
+
+def _repeated(log: dict[str, np.ndarray], ended: np.ndarray, cut: np.ndarray) -> np.ndarray:
+    """The terminal flags that the next row repeats with no reset between, as antmaze does near its goal.
+
+    A one-step episode can look the same, so it takes a file in which nearly all repeats look so, and resets do not.
+    """
+    repeats, going_on = ended[:-1] & ended[1:] & ~cut[:-1], ~(ended | cut)[:-1]
+    if not repeats.any() or not going_on.any():
+        return np.zeros_like(repeats)
     if "next_observations" in log:
-        return np.asarray((log["next_observations"].reshape(states.shape)[:-1] == states[1:]).all(1))
-    changes = np.linalg.norm(np.diff(states, axis=0), axis=1)
-    return changes <= RESET * np.quantile(changes[~flagged[:-1]], 0.99)
+        smooth = _follows(log)
+    else:
+        changes = np.linalg.norm(np.diff(log["observations"].reshape(len(ended), -1).astype(float), axis=0), axis=1)
+        smooth = changes <= RESET * np.quantile(changes[going_on], 0.99)
+    resets = smooth[cut[:-1]] if cut[:-1].any() else smooth[ended[:-1] & ~ended[1:]]
+    return repeats & smooth & (smooth[repeats].mean() > 0.9) & (resets.sum() <= len(resets) / 2)

@@ -18,7 +18,7 @@ DEFAULTS = {
     "group": ("group",),
 }
 LISTS = ("action", "observations")
-IDENTIFIER = re.compile(r"(.*[_ ])?(id|uuid)|index|unnamed.*|")
+IDENTIFIER = re.compile(r"(?!state_id)(.*[_ ])?(id|uuid)|index|unnamed.*|")
 LOOKS_LIKE = {
     "terminated": ("done", "terminal", "terminals", "terminations"),
     "truncated": ("timeout", "timeouts", "truncations"),
@@ -70,10 +70,10 @@ class Roles:
         if "reward" not in roles.single:
             raise ValueError("column reward is missing: name yours, as columns.reward=revenue")
         for role, likes in LOOKS_LIKE.items():
-            if role not in roles.single and "observations" not in taken and (like := set(likes) & set(free)):
+            if role not in roles.single and (like := set(likes) & set(free)):
                 name = free[min(like)]
                 raise ValueError(
-                    f"column {name} looks like a flag: say columns.{role}={name}, or choose the observations"
+                    f"column {name} looks like a flag: say columns.{role}={name}, or name it among the observations"
                 )
         roles.masks = [take(name) for name in list(free) if name.startswith("allowed_")]
         plain = (name for name in list(free) if not name.startswith("next_") and not IDENTIFIER.fullmatch(name))
@@ -84,17 +84,6 @@ class Roles:
             raise ValueError(f"column {lacking[0]} has no next_{lacking[0]}, and others have theirs: give all or none")
         roles.ignored = list(free.values())
         return roles
-
-    def lines(self) -> list[str]:
-        parts = {
-            **{role: [name] for role, name in self.single.items()},
-            "action": self.actions,
-            "observations": self.observations,
-            "next observations": list(self.following.values()),
-            "allowed actions": self.masks,
-            "not used": [name or "(unnamed)" for name in self.ignored],
-        }
-        return [f"{role}: {', '.join(names)}" for role, names in parts.items() if names]
 
 
 def key(name: str) -> str:

@@ -77,7 +77,11 @@ class Schema:
 
     def is_flat(self, observations: Any) -> bool:
         """Whether these are rows of a Dataset already."""
-        if not self.fields or isinstance(observations, int | float | np.number):
+        if self.finite and (labels := self.fields[0].labels) and labels[0].lstrip("-")[:1].isdigit():
+            return False  # a number is then a label, not its place
+        if not self.fields:
+            return not (self.records and isinstance(observations, Mapping))
+        if isinstance(observations, int | float | np.number):
             return True
         if isinstance(observations, list) and not all(isinstance(each, list | int | float) for each in observations):
             return False
@@ -85,14 +89,16 @@ class Schema:
             return False
         return self.records or np.shape(observations)[-1:] == (len(self.names),)
 
-    def flatten(self, observations: Any) -> tuple[np.ndarray, bool]:
-        """Flat rows, and whether there was only one observation."""
-        codes, single = self.codes(observations)
+    def flatten(self, observations: Any, lenient: bool = False) -> tuple[np.ndarray, bool]:
+        """Flat rows, and whether there was only one observation. `lenient` fills in whatever is not `familiar`."""
+        if not self.fields:  # a table without observations has one state
+            return np.zeros(1), True
+        codes, single = self.codes(observations, lenient)
         return self.expand(torch.from_numpy(codes)).numpy(), single
 
-    def codes(self, observations: Any) -> tuple[np.ndarray, bool]:
+    def codes(self, observations: Any, lenient: bool = False) -> tuple[np.ndarray, bool]:
         """A column for each number and each category, which is given by its place among the labels."""
-        parts, single = [], False
+        parts, single, familiar = [], False, self.familiar(observations) if lenient and self.records else None
         for field in self.fields:
             values = self._pick(observations, field)
             single = values.shape == field.shape
@@ -101,6 +107,8 @@ class Schema:
                 raise ValueError(
                     f"{field.name} has shape {values.shape}, which does not fit the other parts or its space"
                 )
+            if familiar is not None:
+                values = np.where(familiar, values, field.labels[0] if field.labels else 0)
             if field.labels:
                 values = cells.places(field.name, values, field.labels)
             elif self.records:
@@ -111,6 +119,17 @@ class Schema:
         return np.hstack(
             parts, dtype=np.result_type(np.float32, *(part for part in parts if part.dtype.kind == "f"))
         ), single
+
+    def familiar(self, observations: Any) -> np.ndarray:
+        """For each observation, whether its categories were logged, and its gaps are in columns that had some."""
+        found = np.ones(1, bool)
+        for field in (field for field in self.fields if self.records and not self.is_flat(observations)):
+            texts = np.array([cells.folded(cell) for cell in self._pick(observations, field).reshape(-1)])
+            known = (
+                np.isin(texts, [*map(cells.folded, field.labels)]) if field.labels else ~np.isin(texts, cells.MISSING)
+            )
+            found = found & (known | (field.fill is not None))
+        return found
 
     def expand(self, codes: Tensor) -> Tensor:
         """From `codes` to flat rows. It is in PyTorch so that an exported policy holds it."""
@@ -156,6 +175,8 @@ class Schema:
             and all(isinstance(each, Mapping | tuple) for each in observations)
         ):
             return np.array([self._pick(each, field)[()] for each in observations], object if self.records else None)
+        if self.finite and not hasattr(observations, "keys"):
+            return np.asarray(observations, object)
         try:
             for key in field.path:
                 if self.records:

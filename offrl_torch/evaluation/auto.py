@@ -28,7 +28,7 @@ def find(case: Case, policy: Candidate) -> tuple[Finding, dict[str, Finding]]:
     parts = {"lstdq": answer}
     if not estimator.exact:
         facts = answer.diagnostics
-        values = {"fqe": facts.get("fqe_value", answer.value), "lstdq": facts["last_layer_value"]}
+        values = {"fqe": facts["network_value"], "lstdq": facts["last_layer_value"]}
         values |= {} if case.codec.image else {"model": answer.value}
         parts = {name: replace(answer, value=float(np.clip(value, *case.possible))) for name, value in values.items()}
         answer = sorted(parts.values(), key=lambda part: part.value)[(len(parts) - 1) // 2]
@@ -43,7 +43,13 @@ def find(case: Case, policy: Candidate) -> tuple[Finding, dict[str, Finding]]:
     errors = [finding.influence.standard_error(case.data.clusters) for finding in (weighted, answer)]
     size = weighted.diagnostics["effective_size"] * math.isfinite(weighted.below)
     contradicts = theirs.upper < ours.lower or theirs.lower > ours.upper
-    if (size >= TRUSTED) if contradicts else (size >= USABLE and not estimator.tabular and errors[0] <= AS_GOOD * errors[1]):
-        return replace(weighted, below=max(weighted.below, answer.below), above=max(weighted.above, answer.above)), parts
+    if (
+        (size >= TRUSTED)
+        if contradicts
+        else (size >= USABLE and not estimator.tabular and errors[0] <= AS_GOOD * errors[1])
+    ):
+        return replace(
+            weighted, below=max(weighted.below, answer.below), above=max(weighted.above, answer.above)
+        ), parts
     gap = contradicts * (weighted.value - answer.value)  # either may be right
     return replace(answer, below=answer.below + max(-gap, 0), above=answer.above + max(gap, 0)), parts

@@ -10,7 +10,7 @@ from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.provenance import FEWEST_CLUSTERS, episode_digests
 
-JUMP = 30  # times the median change between two steps
+JUMP = 20  # times the change between two steps that 99% stay within
 TELLING = 0.95  # a correlation
 RARE = 10  # rows
 MOST_COLUMNS = 1024  # beyond which observations are not examined column by column
@@ -69,7 +69,7 @@ def _about_observations(data: Dataset) -> Iterator[str]:
     firsts, going_on = data.episode_starts, ~data.terminations
     for name, column, later in zip(names, states.T, following.T, strict=True):
         changes = np.abs(later.astype(float) - column) * going_on
-        usual = np.quantile(changes[changes > 0], 0.5, method="lower") if changes.any() else np.inf
+        usual = np.quantile(changes[changes > 0], 0.99, method="lower") if changes.any() else np.inf
         if not np.ptp(column):
             yield f"{name} is constant."
         elif changes.max() > JUMP * usual:

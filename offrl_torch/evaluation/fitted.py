@@ -20,7 +20,7 @@ EXCESS = 4.0  # of the value, for each share of decisions outside: a step outsid
 
 
 def find(case: Case, estimator: Estimator, widen: bool = True) -> Finding:
-    """`widen` covers the gap between the method's own value and its fixed point, as either may be the nearer."""
+    """`widen` takes in the network's own value and its last layer's fixed point, as either may be the nearer."""
     critic, basis, solutions = estimator.product(), estimator.basis, estimator.solutions
     spread = Influence.mean([influence(basis, each.start_values, each.stages()) for each in solutions])
     below, above, uncovered = reach(case, estimator)
@@ -35,8 +35,9 @@ def find(case: Case, estimator: Estimator, widen: bool = True) -> Finding:
     if "lower" in facts:  # for a table, these bounds already allow for the pairs that it lacks
         below, above = (0 if estimator.tabular and math.isfinite(each) else each for each in (below, above))
         return replace(finding, bounds=(facts["lower"] - below, facts["upper"] + above), basis=BOOTSTRAPPED)
-    gap = widen * (fixed_point - critic.value)
-    return replace(finding, below=below + max(-gap, 0), above=above + max(gap, 0))
+    others = np.clip([critic.value, fixed_point, facts.get("network_value", fixed_point)], *case.possible)
+    gaps = widen * (others - critic.value)
+    return replace(finding, below=below - gaps.min(), above=above + gaps.max())
 
 
 def reach(case: Case, estimator: Estimator) -> tuple[float, float, float]:

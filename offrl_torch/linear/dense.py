@@ -20,6 +20,7 @@ CHUNK = 2048  # transitions
 KEPT_BYTES = 1 << 29  # of features, which spares later passes from computing them
 ROUNDING = 1e-11  # an eigenvalue this far below the largest is 0
 MOST_SIZE = 8192
+DAMPING = 10.0  # times the error that a constant of the same size makes
 CLONING_STEPS = 60
 
 
@@ -54,6 +55,8 @@ class DenseBasis(Basis):
         layout, self.features, self.choosing = Layout(data), features, choosing or codec.discrete
         self.states, self.here, self.there = layout.states(), layout.rows, layout.rows + 1
         self.size = Chunk(self, slice(0, 1)).logged.shape[1]
+        widths = [layer.net.shape.outputs for layer in features.layers] or [1]
+        self.critic_size = self.size * widths[0] // sum(widths)  # the first layer is the critic's
         if self.size > MOST_SIZE:
             raise ValueError(f"there are {self.size:,} features, and the most is {MOST_SIZE:,}: use net=tabular or mlp")
         copies = 2 + features.joint * self.choosing * len(features.choices)
@@ -201,14 +204,23 @@ class DenseBasis(Basis):
 
 
 class DenseEquations:
-    """Solved in the coordinates in which Σ is the identity, so that the features' units do not matter."""
+    """Solved in the coordinates in which Σ is the identity, so that the features' units do not matter.
+
+    Where features come from several networks, q has the least projected Bellman error, at a small price for using
+    any but the critic's. Without that price, a weight network's sharp features make the system nearly singular.
+    """
 
     def __init__(self, basis: DenseBasis, flow: np.ndarray) -> None:
-        self.basis, self.flow = basis, flow
-        self._factors = linalg.lu_factor(np.eye(len(flow)) - flow)
+        self.basis, self.flow, system = basis, flow, np.eye(len(flow)) - flow
+        if basis.critic_size == basis.size:
+            self._inverse = np.linalg.inv(system)
+        else:
+            critics = np.linalg.qr(basis.whitener[:, : basis.critic_size])[0]
+            others = DAMPING * (1 - basis.discounts.mean()) * (np.eye(len(flow)) - critics @ critics.T)
+            self._inverse = np.linalg.pinv(np.vstack([system, others]))[:, : len(flow)]
 
     def q(self, rewards: np.ndarray) -> np.ndarray:
-        return self.basis.root @ linalg.lu_solve(self._factors, self.basis.whitener @ rewards)
+        return self.basis.root @ (self._inverse @ (self.basis.whitener @ rewards))
 
     def occupancy(self, start: np.ndarray) -> np.ndarray:
-        return self.basis.whitener.T @ linalg.lu_solve(self._factors, self.basis.root.T @ start, 1)
+        return self.basis.whitener.T @ (self._inverse.T @ (self.basis.root.T @ start))

@@ -26,7 +26,9 @@ def clipped_occupancies(solution: Solution, cap: float) -> list[np.ndarray]:
 
     if horizon:
         return list(accumulate(range(1, horizon), onward, initial=start))
-    visits = solution.occupancies[0]  # the answer, if no weight reaches the cap
+    visits = solution.occupancies[0]
+    if np.abs(basis.logged(basis.riesz(visits))).max() <= cap:
+        return [visits]
     for _ in range(MOST_ROUNDS):
         before, visits = visits, start + onward(visits, 0)
         if np.abs(visits - before).max() <= TOLERANCE * np.abs(before).max():

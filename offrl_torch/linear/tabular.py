@@ -15,7 +15,7 @@ from offrl_torch.nets.fitted import FittedCritic
 from offrl_torch.nets.policy import Policy
 
 NEVER = -1e9  # the logit of an action that has no chance
-FACTORISED_UP_TO = 300  # states; beyond that, the factors of a well-connected MDP are nearly dense
+FACTORISED_UP_TO = 2000  # states; beyond that, the factors of a well-connected MDP are nearly dense
 
 
 class TabularBasis(Basis):

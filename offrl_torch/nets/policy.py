@@ -115,6 +115,9 @@ class Policy(Fitted):
         if self.support is None:
             raise ValueError("this policy was stored in format 1, which did not record its support: train it again")
         codec = self.codec.without_clock()
+        if codec.schema and codec.schema.records and not (familiar := codec.schema.familiar(observations)).all():
+            rows, single = codec.schema.flatten(observations, lenient=True)
+            return False if single else familiar & self.supported(codec.schema.nest(rows), actions)
         if actions is None:
             rows, single = codec.batch(observations)
             answers = self.answers(rows, self._step)[self._member].numpy()

@@ -22,7 +22,7 @@ class Deployed(nn.Module):
         super().__init__()
         self.policy, self.net, codec = policy, policy.net, policy.codec
         self.mean, self.std, self.low, self.high = map(torch.tensor, (codec.mean, codec.std, codec.low, codec.high))
-        self.labels = torch.tensor(codec.labels)
+        self.labels = torch.tensor(codec.named_labels if codec.named_labels.dtype.kind in "if" else codec.labels)
         self.inputs = ["observations", *["step"] * bool(policy.horizon), *["noise"] * (policy.output != "greedy")]
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
@@ -81,6 +81,7 @@ def _about(policy: Policy) -> dict[str, object]:
     fields = policy.codec.schema.fields if policy.codec.schema else ()
     return {
         "columns": [{"name": field.name, "size": field.size, "labels": field.labels} for field in fields],
+        "action_is_a_place": policy.codec.named_labels.dtype.kind not in "if",
         "actions": np.asarray(policy.codec.named_labels).tolist(),
     }
 

@@ -34,6 +34,7 @@ from offrl_torch.objectives.bellman import td_target
 from offrl_torch.trainers import target_policy
 from offrl_torch.trainers.target_policy import TargetPolicy
 
+START_DRAWS = 8192  # a stochastic continuous policy is sampled at least this often over the start states
 EARLY_ROWS = 4096  # the closed form of an unfinished run uses about this many transitions
 
 
@@ -54,6 +55,7 @@ class Estimator(Trainer[FittedCritic]):
     compile_from = 10_000
     arguments: ClassVar[tuple[str, ...]] = ()  # of its own, beside its settings
     shared_basis: Basis | None = None  # that of another closed form with the same data and settings
+    critic: Critic
     asked: Tensor
 
     def __init__(self, data: Dataset, policy: Policy | PolicyFunction, **settings: Any) -> None:
@@ -71,7 +73,7 @@ class Estimator(Trainer[FittedCritic]):
     # What a method writes, or may replace.
 
     def build_networks(self) -> list[Critic]:
-        """Makes the modules and optimisers, and returns the networks whose last layers are the linear class."""
+        """Makes the modules and optimisers, and returns those whose last layers are the features: first the critic."""
         raise NotImplementedError
 
     def layers(self, logs: Dataset) -> list[Layer]:
@@ -135,6 +137,8 @@ class Estimator(Trainer[FittedCritic]):
             self.plans = self._plans()
             self.solutions = [self._solution(plan) for plan in self.plans]
             found, own = self.value(self.basis, self.solutions)
+            if not self.exact and self.critic.net.shape.members == self.pi.members:
+                own["network_value"] = self.network_value()
             value = float(np.clip(found, *self.range))
             facts = coverage.diagnostics(self.solutions, self.plans, self.per_step)
         facts |= own | ({} if self.tabular else {"out_of_range": found - value})
@@ -165,6 +169,18 @@ class Estimator(Trainer[FittedCritic]):
     def backups(self, critic: Critic, batch: Batch, actions: Tensor) -> Tensor:
         values = critic(batch.next_observations, actions).clamp(self.low, self.high)
         return td_target(batch.rewards, batch.discounts, values)
+
+    def network_value(self) -> float:
+        """J(π) by the trained critic itself."""
+        starts = self.packed.start_rows
+        if self.pi.limits is not None:
+            starts = starts.repeat(-(-START_DRAWS // len(starts)))
+        values = torch.cat([self.policy_values(self.critic, rows) for rows in starts.split(4096)], 1)
+        return self.units.decode(float(values.mean()))
+
+    def policy_values(self, critic: Critic, rows: Tensor) -> Tensor:
+        """q(s, π), shape (M, B)."""
+        return critic.each(self.packed.states(rows), self.pi.draw(rows)[-critic.net.shape.members :, None])[:, 0]
 
     @property
     def _steps_solved(self) -> int | None:

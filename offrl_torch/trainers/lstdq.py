@@ -5,9 +5,7 @@ With networks, that class is the last layer of a critic that was trained by TD l
 
 import math
 
-import torch
 from pydantic import PositiveFloat, PositiveInt
-from torch import Tensor
 
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
@@ -19,7 +17,6 @@ from offrl_torch.trainers.estimator import Estimator, EstimatorSettings
 
 UPDATES_A_BACKUP = 4  # the least that the default budget allows
 UPDATES_A_STEP, PASSES = 500, 10  # it stops at the later of these: for each step of an episode, and over the data
-START_DRAWS = 8192  # a stochastic continuous policy is sampled at least this often over the start states
 
 
 class LSTDQSettings(EstimatorSettings):
@@ -58,15 +55,3 @@ class LSTDQ(Estimator):
         loss = self.optimiser.minimise(regression_loss(self.critic(batch.observations, batch.actions), targets))
         track(self.target, self.critic, self.target_rate)
         return {"loss/critic": loss}
-
-    def network_value(self) -> float:
-        """J(π) by the trained critic itself."""
-        starts = self.packed.start_rows
-        if self.pi.limits is not None:
-            starts = starts.repeat(-(-START_DRAWS // len(starts)))
-        values = torch.cat([self.policy_values(self.critic, rows) for rows in starts.split(4096)], 1)
-        return self.units.decode(float(values.mean()))
-
-    def policy_values(self, critic: Critic, rows: Tensor) -> Tensor:
-        """q(s, π), shape (M, B)."""
-        return critic.each(self.packed.states(rows), self.pi.draw(rows)[:, None])[:, 0]

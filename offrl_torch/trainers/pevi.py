@@ -31,8 +31,10 @@ COVARIANCE_ROWS = 16_384
 class PEVISettings(FQISettings):
     beta: NonNegativeFloat | None = None
     """The weight of the bonus, in units of the noise of one step's return. By default 5, or 3 for a network."""
-    push: NonNegativeFloat = 2.0
+    push: NonNegativeFloat = 1.0
     """For a network, how hard the policy's own actions are also pushed down directly, in bonuses."""
+    regularisation: NonNegativeFloat = 0.0
+    """The weight of the actor's distance from the logged action. For a network over continuous actions it is 1."""
 
 
 class LastLayerBonus(nn.Module):
@@ -78,6 +80,8 @@ class PEVI(FQI):
 
     def __init__(self, data: Dataset, **settings: Any) -> None:
         super().__init__(data, **settings)
+        if not self.exact and not self.discrete and "regularisation" not in settings:
+            self.settings = self.settings.model_copy(update={"regularisation": 1.0})
         beta = (5.0 if self.exact else 3.0) if self.settings.beta is None else self.settings.beta
         self.beta, self.has_actor = beta * step_noise(self.data, self.settings.gamma), True
 

@@ -59,7 +59,7 @@ class Discriminated(Estimator):
 
 class WeightLearner(Discriminated, LSTDQ):
     """Weights give the right value if Q^π is among their discriminators, and nothing in their own loss knows the
-    reward. So the last layer of a TD critic, trained beside them, joins the closed form too."""
+    reward. So in the closed form the discriminators are the last layer of a TD critic, trained beside them."""
 
     settings: LSTDQSettings
     compile_from = 6_000

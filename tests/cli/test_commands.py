@@ -51,7 +51,7 @@ def test_the_main_job(tmp_path):
 
 def test_evaluate_uses_the_runs_dataset_and_gamma(command):
     odd = shlex.quote("a=b,(é) [x]")
-    assert command(f"train dataset=gridworld gamma=0.9 out={odd} episodes=0")[0] == 0
+    assert command(f"train dataset=gridworld gamma=0.9 algo.holdout=0 out={odd} episodes=0")[0] == 0
     status, shown, _ = command(f"evaluate checkpoint={odd} episodes=300")
     table, found = offrl.load_policy("a=b,(é) [x]").probs(np.arange(25)), result("a=b,(é) [x]/evaluation-1")
     mdp, _ = empirical(offrl.load_dataset("gridworld"), gridworld().terminal)
@@ -63,6 +63,23 @@ def test_evaluate_uses_the_runs_dataset_and_gamma(command):
 
     assert command(f"train algo=fqe policy={odd} out=critic")[0] == 0
     assert offrl.load_critic("critic").value == result("critic")["estimate"]["value"] == found["estimate"]["value"]
+
+
+def test_from_a_table_to_a_ranking_and_an_export(command):
+    rows = "".join(f"{visit};{visit % 3};{'<b>x</b>' if visit % 2 else '=1+1'};{visit % 2},5\n" for visit in range(400))
+    Path("logs.csv").write_text("Visit;Ward;Action;Net Revenue\n" + rows)
+    source = "dataset=file dataset.path=logs.csv dataset.ends=terminated 'dataset.columns.reward=net revenue'"
+    source += " dataset.columns.episode=visit"
+    assert all(label in command(f"describe {source}")[1] for label in ("<b>x</b>", "=1+1", "50.0%"))
+    for algo in ("fqi", "bc"):
+        assert command(f"train algo={algo} {source} out={algo}")[0] == 0
+    status, shown, _ = command("rank checkpoints=[bc,fqi]")
+    assert (status, result("runs/ranking-1")["ranking"]["best"]) == (0, "fqi")
+    assert "fqi, is better than the logged policy" in " ".join(shown.split())
+    assert command("evaluate checkpoint=fqi method=wis horizon=1")[0] == command("export checkpoint=fqi")[0] == 0
+    assert (result("fqi/evaluation-1")["estimate"]["episodes"], result("fqi/evaluation-1")["estimate"]["value"]) == (80, pytest.approx(1.5))
+    assert command("train algo=bilevel policy=fqi out=interval")[0] == command("train out=interval resume=true")[0] == 0
+    assert result("interval")["estimate"]["diagnostics"]["lower"] == pytest.approx(1.5)
 
 
 def test_collect_then_train_on_it(command):
@@ -95,7 +112,7 @@ def test_ctrl_c_saves_and_a_new_process_resumes_bit_for_bit(tmp_path):
     [
         ("trian", "unknown command"),
         ("train pspi", "name=value"),
-        ("train algo=psip", "choose from bc, cql"),
+        ("train algo=psip", "choose from atac, bc"),
         ("train stpes=5", "did you mean 'steps'"),
         ("train +algo.betta=5", "did you mean 'beta'"),
         ("train algo.lr=nan", "lr=nan is not valid"),

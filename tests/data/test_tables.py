@@ -39,7 +39,7 @@ def test_real_columns(load, capsys):
     assert (data.terminations.tolist(), data.truncations.tolist()) == ([0, 0, 0, 1], [0, 1, 0, 0])
     assert data.episode_returns.tolist() == [6, -1.25]
     printed = capsys.readouterr().err
-    assert "observations: pressure, ward, fever" in printed
+    assert "observations: pressure (numbers), ward (2 labels), fever (numbers)" in printed
     assert "not used: patient_id" in printed
 
 
@@ -70,7 +70,7 @@ def test_a_table_as_people_save_it(load, text):
         (CLEAN.replace("-1.5", "nan"), {}, "logs.csv, column reward, row 3: nan is missing"),
         (CLEAN.replace("-1.5", "inf"), {}, "column reward, row 3: inf is not a finite"),
         ("title\n\n" + CLEAN.replace("3.25", "high"), {}, "column pressure, row 7: 'high' is not a plain number"),
-        (CLEAN.replace(",", ";").replace("3.25", "3,250").replace("2.5", "2").replace("1.5", "1"), {}, "pass decimal="),
+        (CLEAN.replace(",", ";").replace("3.25", "3,250").replace("2.5", "2").replace("1.5", "1").replace("0.25", "0").replace("1.0", "1"), {}, "pass decimal="),
         (CLEAN.replace("7,2,", "7,1,"), {}, "column step, row 6: 1 occurs twice"),
         (CLEAN + "7,4,1.0,east,true,None,4,0,b\n", {}, "row 7: 4 follows a missing step"),
         (CLEAN[:-9], {}, "row 6 has 6 cells, and the header 9"),
@@ -84,6 +84,13 @@ def test_a_table_as_people_save_it(load, text):
         ("action,reward,propensity\n0,1,0.5\n1,1,-0.7\n", {"ends": "terminated"}, "column propensity, row 3.*log-prob"),
         ("action,reward,propensity\n0,1,1.5\n", {"ends": "terminated"}, "row 2: 1.5 is above 1"),
         ("episode,timestamp,action,reward\n1,01/02/2024,0,1\n", {}, "column timestamp, row 2.*is not a time"),
+        ("action;reward\n0;1.200\n1;950\n", {"ends": "terminated"}, "row 2: '1.200'.*decimal="),
+        ('x,action,reward\n"1,2",0,"1,200"\n', {"ends": "terminated"}, "column reward, row 2.*decimal="),
+        ('action,reward\n0,"0,125"\n', {"ends": "terminated", "decimal": "."}, "not a plain number"),
+        ("patient_id,action,reward\na,0,1\na,1,1\n", {"ends": "terminated"}, "patient_id repeats"),
+        ("action,reward,terminated\n0,1,0\n1,1,1\n", {"ends": "terminated"}, "column episode is missing"),
+        (CLEAN.replace("-1.5,1,a", '-1.5,1,"a'), {}, "quotation mark in row 3"),
+        ("x,action,reward\n" + "".join(f"{x} kg,0,1\n" for x in range(30)), {"ends": "terminated"}, "categories="),
         ("", {}, "it is empty"),
         (HEADER, {}, "it has no rows"),
         (CLEAN.encode("utf-16"), {}, "not UTF-8"),
@@ -93,6 +100,32 @@ def test_a_table_as_people_save_it(load, text):
 def test_bad_input_is_named(load, text, options, message):
     with pytest.raises(ValueError, match=message):
         load(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels"),
+    [
+        ("None 5 10", ["10", "5", "None"]),
+        ("0.0 2.0 1.0", [0, 1, 2]),
+        ("01 1 1", ["01", "1"]),
+        ("true false true", [False, True]),
+    ],
+)
+def test_actions_keep_their_labels(load, cells, labels):
+    data = load("action,reward\n" + "".join(f"{cell},1\n" for cell in cells.split()), ends="terminated")
+    policy = offrl.BC(data).fit()
+    assert repr(policy.actions.tolist()) == repr(labels)
+    assert policy.act({}) in labels
+
+
+def test_thousands_ages_codes_and_censoring(load):
+    text = "episode;age;action;reward;terminated\n1;40;0;1.200,5;0\n2;90;1;2.000;\n"
+    data = load(text.replace(";0\n", ";1\n"), ends="terminated")
+    assert (data.rewards.tolist(), data.observations.tolist()) == ([1200.5, 2000], [[40.0], [90.0]])
+    assert offrl.BC(load(text.replace(";0\n", ";1\n"), ends="terminated", categories=["age"])).fit().act(
+        [90, 40]
+    ).tolist() == [1, 0]
+    assert load(text, ends="terminated").lone_rewards.tolist() == [1200.5]  # its own flag says that it did not end
 
 
 def test_named_columns_times_groups_and_ends(load):
@@ -126,7 +159,11 @@ def test_a_saved_policy_takes_records_and_answers_in_labels(tmp_path):
     assert [policy.act(record) for record in records] == policy.act(records).tolist() == ["low dose", "wait"]
     assert ((policy.act(frame) == frame["action"]) == frame["reward"]).all()
     assert policy.act(frame.iloc[0]) == policy.act(frame)[0]
-    assert policy.supported([records[0], records[0] | {"level": 130}]).tolist() == [True, False]
+    assert policy.supported([records[0], records[0] | {"level": 130}, records[0] | {"Ward": "north"}]).tolist() == [
+        True,
+        False,
+        False,
+    ]
     with pytest.raises(ValueError, match="north is not among 'east', 'west'"):
         policy.act(records[0] | {"Ward": "north"})
     with pytest.raises(ValueError, match="lacks 'level'"):
@@ -198,12 +235,16 @@ def test_d4rl_episode_ends(tmp_path):
     data = flat_file(tmp_path, [0, 1, 0, 1], timeouts=[0, 1, 0, 1], next_observations=[[1.0], [2], [1], [2]])
     assert (len(data), data.num_episodes) == (4, 2)
     data = flat_file(
-        tmp_path, [0, 1, 2, 3, 4, 0, 1, 2, 3], terminals=np.arange(9) == 4, next_observations=np.ones((9, 1))
+        tmp_path, [0, 1, 2, 3, 4, 0, 1, 2, 3], terminals=np.arange(9) == 4, next_observations=np.arange(9.0)[:, None] % 5 + 1
     )
     assert (data.episode_lengths.tolist(), data.truncations[-1]) == ([5, 4], True)
     assert flat_file(tmp_path, [0, 1], terminals=[1, 1]).num_episodes == 2
     assert flat_file(tmp_path, [0, 0.1, 0.2, 0.3], terminals=[0, 1, 1, 1]).episode_returns.tolist() == [4]
     assert flat_file(tmp_path, [0, 0.1, 9, 5], terminals=[0, 1, 1, 1]).num_episodes == 3  # resets between
+    assert (
+        flat_file(tmp_path, [3, 5, 4, 2, 6, 3], terminals=[0, 1, 1, 0, 1, 1]).num_episodes == 4
+    )  # resets look like steps
+    assert flat_file(tmp_path, [0, 1, 50, 51], next_observations=[[1.0], [2], [51], [52]]).num_episodes == 2
     data = flat_file(tmp_path, range(6), terminals=[0, 1, 1] * 2, episode_terminals=[0, 0, 1] * 2)
     assert (data.episode_lengths.tolist(), data.terminations.sum()) == ([3, 3], 2)
 

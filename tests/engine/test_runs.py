@@ -114,6 +114,17 @@ def test_divergence_stops_the_run_and_is_not_saved(tmp_path):
     assert all(offrl.load_policy(path).net.weight0.isfinite().all() for path in RunFolder(tmp_path).checkpoints())
 
 
+def test_a_critic_that_stays_far_out_of_range_stops_the_run_and_the_last_good_checkpoint_stays(tmp_path):
+    class Drifting(offrl.FQI):
+        def after(self, done):
+            if done > 41:
+                self.critic.net.bias2.data += 1e4
+
+    with pytest.raises(ValueError, match="by step 46: the critic's values .* outside the possible range.* Try"):
+        Drifting(DATA, **SMALL).fit(100, out=tmp_path)
+    assert RunFolder(tmp_path).checkpoints()[-1].name == "step-0000000040.safetensors"
+
+
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")

@@ -130,7 +130,9 @@ def test_heavy_weights_neither_narrow_an_interval_nor_overrule_a_table():
     moves = np.tile([0.8, 0.2], (2, 2, 1))
     mdp = TabularMDP(moves, np.tile([0.0, 1], (2, 2, 1)), np.array([False, True]), np.array([1.0, 0]))
     columns = mdp.log(np.full((2, 2), 0.5), 3000, 200)
-    data = offrl.Dataset.from_arrays(**columns | {"rewards": columns["rewards"] * np.random.default_rng(0).integers(2, size=len(columns["rewards"]))})
+    data = offrl.Dataset.from_arrays(
+        **columns | {"rewards": columns["rewards"] * np.random.default_rng(0).integers(2, size=len(columns["rewards"]))}
+    )
     for method in ("pdis", "wpdis", "auto"):
         found = offrl.evaluate(always([1.0, 0]), data, method, gamma=1)
         assert found.lower < 0.5 < found.upper

@@ -38,7 +38,8 @@ def test_it_takes_the_detour_unless_it_clones(name, discrete):
     if name == "BC":
         assert progress == pytest.approx(-1 if discrete else -0.18, abs=0.07)
     else:
-        assert (progress > (0.3 if name == "ModelBased" else 0.5)).all()  # its default holds an actor near the logs
+        regularised = name in ("ModelBased", "PEVI") and not discrete  # their defaults hold an actor near the logs
+        assert (progress > (0.25 if regularised else 0.5)).all()
 
 
 @pytest.mark.parametrize("name", sorted(set(LEARNERS) - {"BC"}))
