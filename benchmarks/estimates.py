@@ -109,10 +109,9 @@ def report(options: argparse.Namespace, family: str) -> None:
         cells = [f"{np.sqrt(np.mean(np.square(part))):.3f}" if part else "" for part in parts]
         if "lower" in next(iter(found.values())):
             holds = {key: each["lower"] <= each["truth"] <= each["upper"] for key, each in found.items()}
-            cells += [
-                f"{sum(held for key, held in holds.items() if key[0] == distance)}/{sum(key[0] == distance for key in holds)}"
-                for distance in options.distances
-            ]
+            for distance in options.distances:
+                held = [holds[key] for key in holds if key[0] == distance]
+                cells.append(f"{sum(held)}/{len(held)}")
             near = [each for key, each in found.items() if key[0] == "near" and key[1] % 2]
             spread = np.sqrt(np.mean([(each["value"] - each["truth"]) ** 2 for each in near])) if near else np.nan
             cells.append(f"{np.mean([each['upper'] - each['lower'] for each in near] or np.nan) / (3.92 * spread):.1f}")
@@ -121,9 +120,8 @@ def report(options: argparse.Namespace, family: str) -> None:
         truths = np.array([cached(options, Job("truth", family, "blend", place)) for place in range(len(CANDIDATES))])
         scores = [cached(options, job) for job in jobs(options, family, "rank")]
         regret = np.mean([(truths.max() - truths[np.argmax(each)]) / np.ptp(truths) for each in scores])
-        print(
-            f"| {family} | rank | regret {regret:.1%} | Spearman {np.mean([spearmanr(truths, each)[0] for each in scores]):.2f} |"
-        )
+        agreement = np.mean([spearmanr(truths, each)[0] for each in scores])
+        print(f"| {family} | rank | regret {regret:.1%} | Spearman {agreement:.2f} |")
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ GRADED = [1.0, 0.98, 0.96, 0.92, 0.84]  # with one good action regret soon reach
 
 
 def task(episodes: int, covered: list[float]) -> tuple[TabularMDP, np.ndarray]:
-    """The common action pays 0.5. A quarter of the logs is shared by actions that pay `covered`, the first of them 1."""
+    """The common action pays 0.5. A quarter of the logs go to actions that pay `covered`, the first of them 1."""
     mdp, rare = lures(np.array([0.5, *covered, *[0.3] * RARE, 2.0])), RARE_COUNT / (1.25 * episodes)
     common = (1 - RARE * rare) * np.array([0.75, *[0.25 / len(covered)] * len(covered)])
     return mdp, np.tile([*common, *[rare] * RARE, 0], (len(mdp.start), 1))

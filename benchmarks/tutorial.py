@@ -19,6 +19,5 @@ world, policy, estimate = names["world"], names["policy"], names["estimate"]
 actions = [5 * int(label[7]) + int(label[-1]) for label in policy.act({"state": np.arange(713)})]
 truth = world.value(np.eye(25)[[*actions, 0, 0, 0]], 1)
 print(f"clinicians {world.value(names['icu']['expert_policy'], 1):.3f}, policy {truth:.3f}")
-print(
-    f"estimate {estimate.value:.3f} ({estimate.lower:.3f} to {estimate.upper:.3f}), in {time.perf_counter() - began:.0f} s"
-)
+print(f"estimate {estimate.value:.3f} ({estimate.lower:.3f} to {estimate.upper:.3f})")
+print(f"{time.perf_counter() - began:.0f} seconds")

@@ -10,6 +10,8 @@ from offrl_torch import Dataset
 from offrl_torch.envs import LinearQuadratic, TabularMDP, random_mdp
 
 SMALL = {"hidden": (32, 32), "batch_size": 128, "device": "cpu"}
+SURVEY = ["PSPI", "ATAC", "PEVI", "FQI", "FPI", "BRM", "ModelBased", "BiLevel", "MIS", "PRORL"]
+LEARNERS = ["BC", "TD3BC", "ReBRAC", "IQL", "CQL", *SURVEY]
 GAMMA, STATES = 0.9, np.arange(6)
 WHOLE = {"gamma": GAMMA, "holdout": 0, "device": "cpu"}  # for a learner that must see every episode
 CLASSES = {"table": {}, "one-hot": {"features": lambda states: np.eye(6)[states]}}

@@ -199,7 +199,8 @@ class Codec:
             name: np.array(value) for name, value in description.items() if isinstance(value, list)
         }
         schema = description.get("schema")
-        return cls(**description | spaces | arrays | {"schema": schema and Schema.from_description(schema)})
+        arrays["schema"] = schema and Schema.from_description(schema)
+        return cls(**description | spaces | arrays)
 
 
 def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

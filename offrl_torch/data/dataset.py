@@ -161,9 +161,10 @@ class Dataset:
     def take(self, rows: np.ndarray) -> "Dataset":
         """The rows of a mask, whose flags must still end every episode."""
         present = {name: getattr(self, name) for name in (*TRANSITION, "propensities", "groups")}
-        return replace(
-            self, **{name: columns.frozen(column[rows]) for name, column in present.items() if column is not None}
-        )
+        kept: dict[str, Any] = {
+            name: columns.frozen(column[rows]) for name, column in present.items() if column is not None
+        }
+        return replace(self, **kept)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -69,7 +69,7 @@ def _text_frame(path: Path, needed: Collection[str]) -> pd.DataFrame:
 
 
 def _header(stream: io.StringIO, needed: Collection[str]) -> tuple[int, str, list[str]]:
-    """Its line number, separator and names. It is the first line, and separator, that splits off the most of `needed`."""
+    """Its line number, separator and names. They are the first that split off the most of `needed`."""
     wanted, found = set(map(folded, needed)), []
     for number in range(1, TITLE_LINES + 1):
         line = stream.readline()

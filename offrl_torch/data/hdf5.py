@@ -50,7 +50,9 @@ def _transitions(log: dict[str, np.ndarray], discrete: bool) -> Dataset:
     if "next_observations" in log and "timeouts" not in log:
         cut[:-1] |= ~ended[:-1] & ~_follows(log)
     cut[-1] |= not ended[-1]
-    found = {name: log[name] for name in ("observations", "next_observations", "actions", "rewards") if name in log}
+    found: dict[str, np.ndarray] = {
+        name: log[name] for name in ("observations", "next_observations", "actions", "rewards") if name in log
+    }
     if discrete:
         found["actions"] = found["actions"].astype(np.int64)
     if (logs := log.get("infos/action_log_probs")) is not None and (

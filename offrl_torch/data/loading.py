@@ -17,8 +17,8 @@ def load_dataset(source: Any, **table: Any) -> Dataset:
 
     An id that is not local is downloaded. `columns`, `ends`, `categories` and `decimal` say how to read a table.
     """
-    if unknown := set(table) - {"columns", "ends", "categories", "decimal"}:
-        raise ValueError(f"unknown option {min(unknown)!r}: the options are columns, ends, categories and decimal")
+    if odd := set(table) - {"columns", "ends", "categories", "decimal"}:
+        raise ValueError(f"unknown option {min(odd)!r}: the options are columns, ends, categories and decimal")
     is_frame = hasattr(source, "iloc")
     if not is_frame and not isinstance(source, str | os.PathLike):
         raise ValueError(f"a dataset must be a name, a path or a pandas data frame, not {type(source).__name__}")

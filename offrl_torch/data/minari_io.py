@@ -84,7 +84,7 @@ def write(dataset_id: str, episodes: Iterable[EpisodeBuffer], like: Any, spec: E
 
 
 def to_minari(data: Dataset, dataset_id: str) -> Path:
-    """Adds any dataset to Minari's local store, and gives its folder. Records and nested observations are stored flat."""
+    """Adds any dataset to Minari's local store, and gives its folder. Nested observations are stored flat."""
     if (folder := local_folder(dataset_id)).exists():
         raise ValueError(f"the dataset {dataset_id} already exists, and is never overwritten: choose another id")
     jumps = Layout(data).breaks & ~(data.terminations | data.truncations)
@@ -123,7 +123,7 @@ def _transitions(folder: Path, extras: dict[str, Any]) -> Dataset:
     arrays = cache.cached(folder, lambda: joined(source))
     lengths, spaces = arrays["lengths"], {name: getattr(source, name) for name in ("observation_space", "action_space")}
     rows, lasts = np.arange(lengths.sum()) + np.arange(len(lengths)).repeat(lengths), lengths.cumsum() - 1
-    steps = {name: arrays[name] for name in ("actions", *STEPS, "propensities") if name in arrays}
+    steps: dict[str, Any] = {name: arrays[name] for name in ("actions", *STEPS, "propensities") if name in arrays}
     steps["truncations"][lasts] = np.logical_or(
         steps["truncations"][lasts], np.logical_not(steps["terminations"][lasts])
     )

@@ -98,7 +98,8 @@ class Schema:
 
     def codes(self, observations: Any, lenient: bool = False) -> tuple[np.ndarray, bool]:
         """A column for each number and each category, which is given by its place among the labels."""
-        parts, single, familiar = [], False, self.familiar(observations) if lenient and self.records else None
+        parts: list[np.ndarray] = []
+        single, familiar = False, self.familiar(observations) if lenient and self.records else None
         for field in self.fields:
             values = self._pick(observations, field)
             single = values.shape == field.shape
@@ -166,7 +167,8 @@ class Schema:
         fields = tuple(
             Field(**{name: _tuples(value) for name, value in each.items()}) for each in description["fields"]
         )
-        return cls(**{name: _tuples(value) for name, value in description.items()} | {"fields": fields})
+        parts: dict[str, Any] = {name: _tuples(value) for name, value in description.items()} | {"fields": fields}
+        return cls(**parts)
 
     def _pick(self, observations: Any, field: Field) -> np.ndarray:
         if (

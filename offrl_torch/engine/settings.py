@@ -52,7 +52,7 @@ class Settings(Checked):
     steps: PositiveInt = 100_000
     """The number of updates."""
     net: Literal["auto", "tabular", "linear", "mlp", "cnn"] = "auto"
-    """The function class. auto is tabular for discrete states and actions, cnn for images, and linear with `features`."""
+    """The function class. auto is tabular for discrete states and actions, cnn for images, and else mlp."""
     hidden: Widths = (256, 256)
     """The widths of the hidden layers."""
     batch_size: PositiveInt = 256

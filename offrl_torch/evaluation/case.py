@@ -48,7 +48,7 @@ class Case:
     def __init__(
         self, data: Dataset, whole: Dataset, question: Question, settings: dict[str, Any], progress: bool | None
     ) -> None:
-        """`data` are a part of `whole`, which says what is possible. Each fitted estimator takes the `settings` it knows."""
+        """`data` are a part of `whole`, which says what is possible. Estimators take the `settings` they know."""
         self.data, self.whole, self.question, self.settings, self.progress = data, whole, question, settings, progress
         if question.gamma == 1 and not question.horizon and (cut := whole.num_episodes - whole.terminations.sum()):
             raise ValueError(

@@ -12,6 +12,7 @@ from offrl_torch.data.provenance import FEWEST_CLUSTERS, episode_digests
 
 JUMP = 20  # times the change between two steps that 99% stay within
 TELLING = 0.95  # a correlation
+UNMARKED = "is an episode's end unmarked?"
 RARE = 10  # rows
 MOST_COLUMNS = 1024  # beyond which observations are not examined column by column
 
@@ -52,7 +53,7 @@ def _about_logs(data: Dataset, counts: dict[str, int]) -> Iterator[str]:
     if data.terminations.sum() == data.num_episodes > 1 < data.episode_lengths[0] and not np.ptp(data.episode_lengths):
         yield "Every episode terminates after the same number of steps. If that is a time limit, they were truncated."
     if len(data.lone_rewards):
-        yield f"{len(data.lone_rewards):,} episodes are one cut row with no next observation. Only their rewards are used."
+        yield f"{len(data.lone_rewards):,} episodes are one cut row that leads nowhere: only their rewards count."
     if data.propensities is not None and counts and (data.propensities > 0.999).mean() > 0.5:
         yield "Most propensities are 1, so in most states the logs show no alternative."
     if isinstance(data.observation_space, Box):
@@ -74,11 +75,11 @@ def _about_observations(data: Dataset) -> Iterator[str]:
             yield f"{name} is constant."
         elif changes.max() > JUMP * usual:
             row = int(changes.argmax())
-            yield f"{name} jumps from {column[row]:.4g} to {later[row]:.4g} at transition {row}: is an episode's end unmarked?"
+            yield f"{name} jumps from {column[row]:.4g} to {later[row]:.4g} at transition {row}: {UNMARKED}"
         elif _telling(column, data.rewards) or (not changes.any() and _telling(column[firsts], data.episode_returns)):
             yield f"{name} all but equals the reward or the return: if it is known only afterwards, leave it out."
     if (broken := np.flatnonzero((following[:-1] != states[1:]).any(1) & (np.diff(data.row_episodes) == 0))).size:
-        yield f"The next observation of transition {broken[0]} is not the one that follows it: is an episode's end unmarked?"
+        yield f"The next observation of transition {broken[0]} is not the one that follows it: {UNMARKED}"
 
 
 def _telling(first: np.ndarray, second: np.ndarray) -> bool:

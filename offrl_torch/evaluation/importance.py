@@ -64,7 +64,7 @@ class Episodes:
         return Sums(float(means.sum()), terms, self._missing)
 
     def reached(self, chances: np.ndarray) -> np.ndarray:
-        """The share of the policy's episodes that have met an event by each step, from its chance in each logged row."""
+        """The share of the policy's episodes that have met an event by each step, from its chance in each row."""
         before = np.where(self.steps > 0, np.roll(self.logs, 1), 0).clip(max=LARGEST_LOG)
         return np.cumsum(np.bincount(self.steps, np.exp(before) * chances[self.rows]) / len(self.firsts)).clip(max=1)
 

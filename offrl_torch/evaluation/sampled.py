@@ -72,7 +72,7 @@ def find(case: Case, policy: Candidate, method: str, critic: Estimator | None = 
 
 
 def _subtract_critic(case: Case, policy: Candidate, values: np.ndarray, starts: np.ndarray) -> None:
-    """Turns rewards into Bellman errors, and fills in v(s0). Each half of the episodes takes the other half's critic."""
+    """Turns rewards into Bellman errors, and fills in v(s0). Each half of the episodes takes the other's critic."""
     data, steps, question = case.data, case.steps, case.question
     halves = propensities.folds(data, question.seed)
     for half in (halves, ~halves):
@@ -109,7 +109,7 @@ def _notes(case: Case) -> tuple[str, ...]:
         notes.append("The logs have no propensities, so they were estimated, cross-fitted. That error is not counted.")
     if not case.codec.discrete:
         notes.append(
-            f"Importance sampling judged the policy with Gaussian noise of bandwidth {case.question.bandwidth:g} added, "
+            f"The policy was judged with Gaussian noise of bandwidth {case.question.bandwidth:g} added, "
             "truncated to the action bounds."
         )
     return tuple(notes)

@@ -1,7 +1,7 @@
 """What episodes that were cut would have gone on to earn, and with that the logged policy's own value."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -33,7 +33,7 @@ def tails(case: Case, policy: Candidate, critic: Estimator | None = None, light:
         if not (case.codec.states and case.codec.discrete) and len(data) > ROWS:
             part = case.about(data.select(np.arange(0, data.num_episodes, 1 + len(data) // ROWS)))
         free = "features" not in case.settings and case.settings.get("net", "auto") == "auto"
-        own = {"net": "linear", "features": None} if light or (free and share < LIGHT) else {}
+        own: dict[str, Any] = {"net": "linear", "features": None} if light or (free and share < LIGHT) else {}
         critic = part.fit(LSTDQ, policy, **own)
     rows, steps = case.steps.rows[case.cuts], case.steps.steps[case.cuts] + 1
     values = [case.state_values(critic, at, data.next_observations[rows], steps) for at in range(critic.pi.members)]

@@ -10,7 +10,7 @@ FEWEST_A_GROUP = 20  # on average; with fewer, a group's mean backup is mostly n
 
 
 def bvft(values: np.ndarray, backups: np.ndarray) -> np.ndarray:
-    """A critic's largest distance, over partners, from its backups' means in the groups that both critics' bins make."""
+    """A critic's largest distance, over partners, from its backups' means in the groups that their bins make."""
     unit = (values - values.min()) / max(np.ptp(values), 1e-300)
     losses: list[np.ndarray] = []
     for count in BIN_COUNTS:

@@ -59,9 +59,9 @@ class End:
     def bilevel(self, detection: Detection, penalty: float) -> tuple[float, float]:
         """The end of Zhou's value interval, Eq 3, and the σ_n that makes it one of a confidence interval.
 
-        Weights are measured against their mean, which terminals bring below 1. λ is `penalty` times the one that makes
-        the interval narrowest, which falls like 1/sqrt(n). σ_n is a quantile of E_n[λ·D*(δ/λ)], which by Fenchel's inequality
-        is at least max_τ E_n[τ·δ − λ·D(τ)].
+        Weights are measured against their mean, which terminals bring below 1. λ is `penalty` times the one that
+        makes the interval narrowest, which falls like 1/sqrt(n). σ_n is a quantile of E_n[λ·D*(δ/λ)], which by
+        Fenchel's inequality is at least max_τ E_n[τ·δ − λ·D(τ)].
         """
         strength = penalty * self._best_strength(detection)
         excess = -self.sign * self.bootstrap.starts(self.solution.start_values)

@@ -20,7 +20,6 @@ CHUNK = 2048  # transitions
 KEPT_BYTES = 1 << 29  # of features, which spares later passes from computing them
 ROUNDING = 1e-11  # an eigenvalue this far below the largest is 0
 MOST_SIZE = 8192
-DAMPING = 10.0  # times the error that a constant of the same size makes
 CLONING_STEPS = 60
 
 
@@ -48,6 +47,8 @@ class DenseBasis(Basis):
     So redundant features change nothing, and a policy that leaves the data has large but finite weights. The
     library's own features are many and smooth, so for them that holds for every direction with less weight than that.
     """
+
+    damping = 10.0  # the price of features beyond the critic's, over the error that a constant of their size makes
 
     def __init__(self, data: Dataset, codec: Codec, gamma: float, features: Features, choosing: bool) -> None:
         """`choosing` says that policies are chances of the features' choices even for continuous actions."""
@@ -216,7 +217,7 @@ class DenseEquations:
             self._inverse = np.linalg.inv(system)
         else:
             critics = np.linalg.qr(basis.whitener[:, : basis.critic_size])[0]
-            others = DAMPING * (1 - basis.discounts.mean()) * (np.eye(len(flow)) - critics @ critics.T)
+            others = basis.damping * (1 - basis.discounts.mean()) * (np.eye(len(flow)) - critics @ critics.T)
             self._inverse = np.linalg.pinv(np.vstack([system, others]))[:, : len(flow)]
 
     def q(self, rewards: np.ndarray) -> np.ndarray:

@@ -52,7 +52,7 @@ def pooled_deviation(basis: Basis, errors: np.ndarray) -> float:
 
 
 class Bootstrap:
-    """A multiplier bootstrap over episodes, or their groups. Its draws of the start states' and of each stage's noise go together."""
+    """A multiplier bootstrap over episodes or groups. Its draws for the start states and each stage go together."""
 
     def __init__(self, basis: Basis, seed: int) -> None:
         self.basis, self.seed = basis, seed

@@ -160,7 +160,7 @@ class Policy(Fitted):
         rows, single = self.codec.batch(observations)
         if mask := self.codec.mask:
             columns.refuse(
-                "observations", np.full(len(rows), "the mask"), ~(rows[:, mask] > 0.5).any(1), "allows no action"
+                "observations", np.full(len(rows), "the mask"), rows[:, mask].max(1) <= 0.5, "allows no action"
             )
         return self.answers(rows, self._step)[self._member].numpy().astype(float), single
 

@@ -25,8 +25,8 @@ class Support(NamedTuple):
     @classmethod
     def of(cls, data: Dataset, codec: Codec) -> "Support":
         if codec.states and codec.discrete:
-            pairs, counts = np.unique(_pairs(codec, data.observations, data.actions), return_counts=True)
-            return cls(torch.from_numpy(pairs[counts >= FEWEST]), torch.zeros(()))
+            pairs, times = np.unique(_pairs(codec, data.observations, data.actions), return_counts=True)
+            return cls(torch.from_numpy(pairs[times >= FEWEST]), torch.zeros(()))
         size = min(SAMPLE, 64 * MOST_NUMBERS // codec.input_size)
         rows = np.random.default_rng(0).permutation(len(data))[:size]
         points = _points(codec, data.observations[rows], data.actions[rows])

@@ -33,7 +33,8 @@ def show(result: Section, found: Estimate | Ranking | None = None) -> None:
     if estimate and not found:
         add(f"{estimate['method'].upper()} estimate", estimate["value"], None, f"the logs, gamma={estimate['gamma']:g}")
         notes.append(
-            "This is the critic's value on all the episodes, even those that the policy was trained on. `offrl evaluate` gives an interval and a verdict."
+            "This is the critic's value on all the episodes, even those that the policy was trained on. "
+            "`offrl evaluate` gives an interval and a verdict."
         )
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(f"{logged['dataset']}: {logged['transitions']:,} transitions", soft_wrap=True)

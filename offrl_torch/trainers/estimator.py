@@ -133,7 +133,7 @@ class Estimator(Trainer[FittedCritic]):
         if self._final:
             return self._final
         with devices.own_randomness(self.device, self.settings.seed):
-            self.basis = (self.shared_basis or self.make_basis(choosing=False)) if self.exact else self._last_layers()
+            self.basis = (self.shared_basis or self.make_basis(choosing=False)) if self.exact else self.last_layers()
             self.plans = self._plans()
             self.solutions = [self._solution(plan) for plan in self.plans]
             found, own = self.value(self.basis, self.solutions)
@@ -187,7 +187,7 @@ class Estimator(Trainer[FittedCritic]):
         """A network that sees the step makes the problem a stationary one."""
         return None if self.codec.horizon else self.horizon
 
-    def _last_layers(self) -> DenseBasis:
+    def last_layers(self) -> DenseBasis:
         logs, every = self.logs, 1 + len(self.data) // EARLY_ROWS
         if not self.finished and every > 1:
             logs = self.data.select(np.arange(0, self.data.num_episodes, every))

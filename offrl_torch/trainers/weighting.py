@@ -11,6 +11,7 @@ from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
 from offrl_torch.engine.settings import Checked
 from offrl_torch.linear.basis import Basis
+from offrl_torch.linear.dense import DenseBasis
 from offrl_torch.linear.lstdq import Solution
 from offrl_torch.nets.features import Features
 from offrl_torch.nets.layers import Layer
@@ -19,6 +20,7 @@ from offrl_torch.trainers.estimator import Estimator
 from offrl_torch.trainers.lstdq import LSTDQ, LSTDQSettings
 
 KERNEL_SIZE = 192
+FORBIDDING = 1e4
 WEIGHT_WIDTHS = (64, 64)
 
 
@@ -79,6 +81,12 @@ class WeightLearner(Discriminated, LSTDQ):
 
     def update(self, batch: Batch) -> Metrics:
         return super().update(batch) | {"loss/weights": self.weight_optimiser.minimise(self.weight_loss(batch))}
+
+    def last_layers(self) -> DenseBasis:
+        """The weights of a deterministic continuous policy are spikes, whose features a critic must not use."""
+        basis = super().last_layers()
+        basis.damping = basis.damping if self.discrete else FORBIDDING
+        return basis
 
     def value(self, basis: Basis, solutions: list[Solution]) -> tuple[float, dict[str, float]]:
         return sum(solution.weighted_value for solution in solutions) / len(solutions), {}

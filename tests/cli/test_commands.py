@@ -77,7 +77,10 @@ def test_from_a_table_to_a_ranking_and_an_export(command):
     assert (status, result("runs/ranking-1")["ranking"]["best"]) == (0, "fqi")
     assert "fqi, is better than the logged policy" in " ".join(shown.split())
     assert command("evaluate checkpoint=fqi method=wis horizon=1")[0] == command("export checkpoint=fqi")[0] == 0
-    assert (result("fqi/evaluation-1")["estimate"]["episodes"], result("fqi/evaluation-1")["estimate"]["value"]) == (80, pytest.approx(1.5))
+    assert (result("fqi/evaluation-1")["estimate"]["episodes"], result("fqi/evaluation-1")["estimate"]["value"]) == (
+        80,
+        pytest.approx(1.5),
+    )
     assert command("train algo=bilevel policy=fqi out=interval")[0] == command("train out=interval resume=true")[0] == 0
     assert result("interval")["estimate"]["diagnostics"]["lower"] == pytest.approx(1.5)
 

@@ -12,27 +12,10 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from minari.data_collector import EpisodeBuffer
-from tasks import SMALL, detour, same_weights
+from tasks import LEARNERS, SMALL, detour, same_weights
 
 import offrl_torch as offrl
 from offrl_torch.data import cache, minari_io, packed
-
-LEARNERS = [
-    "BC",
-    "PSPI",
-    "ATAC",
-    "PEVI",
-    "FQI",
-    "FPI",
-    "BRM",
-    "ModelBased",
-    "BiLevel",
-    "PRORL",
-    "TD3BC",
-    "ReBRAC",
-    "IQL",
-    "CQL",
-]
 
 
 class Riddle(gym.Env):

@@ -70,7 +70,16 @@ def test_a_table_as_people_save_it(load, text):
         (CLEAN.replace("-1.5", "nan"), {}, "logs.csv, column reward, row 3: nan is missing"),
         (CLEAN.replace("-1.5", "inf"), {}, "column reward, row 3: inf is not a finite"),
         ("title\n\n" + CLEAN.replace("3.25", "high"), {}, "column pressure, row 7: 'high' is not a plain number"),
-        (CLEAN.replace(",", ";").replace("3.25", "3,250").replace("2.5", "2").replace("1.5", "1").replace("0.25", "0").replace("1.0", "1"), {}, "pass decimal="),
+        (
+            CLEAN.replace(",", ";")
+            .replace("3.25", "3,250")
+            .replace("2.5", "2")
+            .replace("1.5", "1")
+            .replace("0.25", "0")
+            .replace("1.0", "1"),
+            {},
+            "pass decimal=",
+        ),
         (CLEAN.replace("7,2,", "7,1,"), {}, "column step, row 6: 1 occurs twice"),
         (CLEAN + "7,4,1.0,east,true,None,4,0,b\n", {}, "row 7: 4 follows a missing step"),
         (CLEAN[:-9], {}, "row 6 has 6 cells, and the header 9"),
@@ -235,7 +244,10 @@ def test_d4rl_episode_ends(tmp_path):
     data = flat_file(tmp_path, [0, 1, 0, 1], timeouts=[0, 1, 0, 1], next_observations=[[1.0], [2], [1], [2]])
     assert (len(data), data.num_episodes) == (4, 2)
     data = flat_file(
-        tmp_path, [0, 1, 2, 3, 4, 0, 1, 2, 3], terminals=np.arange(9) == 4, next_observations=np.arange(9.0)[:, None] % 5 + 1
+        tmp_path,
+        [0, 1, 2, 3, 4, 0, 1, 2, 3],
+        terminals=np.arange(9) == 4,
+        next_observations=np.arange(9.0)[:, None] % 5 + 1,
     )
     assert (data.episode_lengths.tolist(), data.truncations[-1]) == ([5, 4], True)
     assert flat_file(tmp_path, [0, 1], terminals=[1, 1]).num_episodes == 2

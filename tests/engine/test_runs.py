@@ -120,7 +120,7 @@ def test_a_critic_that_stays_far_out_of_range_stops_the_run_and_the_last_good_ch
             if done > 41:
                 self.critic.net.bias2.data += 1e4
 
-    with pytest.raises(ValueError, match="by step 46: the critic's values .* outside the possible range.* Try"):
+    with pytest.raises(ValueError, match=r"by step 46: the critic's values .* outside the possible range.* Try"):
         Drifting(DATA, **SMALL).fit(100, out=tmp_path)
     assert RunFolder(tmp_path).checkpoints()[-1].name == "step-0000000040.safetensors"
 

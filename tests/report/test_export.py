@@ -5,27 +5,9 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from tasks import SMALL, detour, logs, one_step
+from tasks import LEARNERS, SMALL, detour, logs, one_step
 
 import offrl_torch as offrl
-
-LEARNERS = [
-    "BC",
-    "PSPI",
-    "ATAC",
-    "PEVI",
-    "FQI",
-    "FPI",
-    "BRM",
-    "ModelBased",
-    "BiLevel",
-    "MIS",
-    "PRORL",
-    "TD3BC",
-    "ReBRAC",
-    "IQL",
-    "CQL",
-]
 
 
 def session(policy, folder):

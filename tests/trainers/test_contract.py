@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
-from tasks import CLASSES, SMALL, detour, detour_progress, log_mdp, one_step, same_weights
+from tasks import CLASSES, SMALL, SURVEY, detour, detour_progress, log_mdp, one_step, same_weights
 
 import offrl_torch as offrl
 from offrl_torch.envs import random_mdp
 
 # The task is two steps long and the budget small, so the baselines get quicker targets and lighter regularisation.
 QUICK = {"lr": 3e-3, "target_rate": 0.1}
-SURVEY = ["PSPI", "ATAC", "PEVI", "FQI", "FPI", "BRM", "ModelBased", "BiLevel", "MIS", "PRORL"]
 LEARNERS = {
     "BC": {},
     **{name: {} for name in SURVEY},
