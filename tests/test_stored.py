@@ -34,3 +34,17 @@ def test_a_checkpoint_resumes(tmp_path):
         20, out=tmp_path, resume=True
     )
     np.testing.assert_allclose(policy.net.bias2[:, 0, 0], [-0.0044985, 0.0105891, 0.0131264], atol=1e-5)
+
+
+def test_a_critic_with_weights_on_stored_layers():
+    critic = offrl.load_critic(STORED / "v2-critic.safetensors")
+    found = [critic.value, critic.q([0.0, 0], 1), critic.weights([0.0, 0], 1)]
+    assert found == pytest.approx([0.0051477, -0.1445748, 0.0100889], abs=1e-4)
+
+
+def test_a_format_1_run_does_not_resume_as_if_it_had_set_episodes_aside(tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    shutil.copy(STORED / "v1-checkpoint.safetensors", tmp_path / "checkpoints/step-0000000016.safetensors")
+    data = offrl.Dataset.from_arrays(*np.ones((5, 50)))
+    with pytest.raises(ValueError, match="holdout=0"):
+        offrl.PSPI(data).fit(20, out=tmp_path, resume=True)

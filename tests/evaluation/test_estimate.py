@@ -130,14 +130,9 @@ def test_groups_are_resampled_whole():
             np.zeros(1000, int), rng.normal(size=40)[patients] + 0.1 * rng.normal(size=1000), groups=patients
         )
 
-    for method in ("auto", "wis", "bilevel"):
-        assert (
-            sum(
-                found.lower <= 0 <= found.upper
-                for found in (offrl.evaluate(always([1.0]), logs(seed), method) for seed in range(20))
-            )
-            >= 18
-        )
+    for method, count in (("auto", 100), ("wis", 100), ("bilevel", 30)):
+        estimates = (offrl.evaluate(always([1.0]), logs(seed), method) for seed in range(count))
+        assert sum(found.lower <= 0 <= found.upper for found in estimates) >= 0.9 * count
     alone, apart = (
         offrl.evaluate(always([1.0]), dataclasses.replace(logs(0), groups=groups)) for groups in (np.zeros(1000), None)
     )
