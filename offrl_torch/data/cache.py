@@ -2,14 +2,13 @@
 
 import hashlib
 import os
+import tempfile
+import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import torch
-
-from offrl_torch import storage
 
 FROM_ROWS = 20_000
 LAYOUT = 1  # changes when a reader would give other arrays
@@ -17,16 +16,17 @@ LAYOUT = 1  # changes when a reader would give other arrays
 
 def cached(source: Path, read: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "offrl_torch"
-    path, state = home / f"{hashlib.sha256(os.fsencode(source.resolve())).hexdigest()[:32]}.safetensors", _state(source)
-    with suppress(OSError, ValueError):
-        if (stored := storage.load(path)).description == {"source": state}:
-            return {name: tensor.numpy() for name, tensor in stored.tensors.items()}
+    path, state = home / f"{hashlib.sha256(os.fsencode(source.resolve())).hexdigest()[:32]}.npz", _state(source)
+    with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile), np.load(path) as stored:
+        if stored["source"] == state:
+            return {name: stored[name] for name in stored if name != "source"}
     arrays = read()
     if len(arrays["rewards"]) >= FROM_ROWS:
         with suppress(OSError):
             home.mkdir(0o700, parents=True, exist_ok=True)
-            tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-            storage.save(path, storage.Stored(tensors, {"source": state}))
+            with tempfile.TemporaryDirectory(dir=home) as scratch:
+                np.savez(partial := Path(scratch) / path.name, source=state, allow_pickle=False, **arrays)
+                partial.replace(path)
     return arrays
 
 

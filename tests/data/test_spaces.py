@@ -3,6 +3,7 @@
 import itertools
 import os
 import warnings
+from pathlib import Path
 
 import gymnasium as gym
 import minari
@@ -148,6 +149,9 @@ def test_the_cache_is_used_until_the_source_changes(monkeypatch):
     folder = offrl.to_minari(data := detour(True, episodes=5), "cached/detour-v0")
     assert {offrl.load_dataset(folder).fingerprint for _ in range(2)} == {data.fingerprint}
     assert len(reads) == 1
+    for copy in Path(os.environ["XDG_CACHE_HOME"]).glob("offrl_torch/*"):
+        copy.write_bytes(copy.read_bytes().replace(np.float64(-2).tobytes(), np.float64(-5).tobytes()))
+    assert offrl.load_dataset(folder).fingerprint == data.fingerprint  # a damaged copy is read anew
     file = folder / "data/main_data.hdf5"
     before = file.stat()
     file.write_bytes(file.read_bytes().replace(np.float64(-2).tobytes(), np.float64(-7).tobytes()))
