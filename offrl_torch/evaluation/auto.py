@@ -43,13 +43,10 @@ def find(case: Case, policy: Candidate) -> tuple[Finding, dict[str, Finding]]:
     errors = [finding.influence.standard_error(case.data.clusters) for finding in (weighted, answer)]
     size = weighted.diagnostics["effective_size"] * math.isfinite(weighted.below)
     contradicts = theirs.upper < ours.lower or theirs.lower > ours.upper
-    if (
-        (size >= TRUSTED)
-        if contradicts
-        else (size >= USABLE and not estimator.tabular and errors[0] <= AS_GOOD * errors[1])
-    ):
-        return replace(
-            weighted, below=max(weighted.below, answer.below), above=max(weighted.above, answer.above)
-        ), parts
+    as_precise = size >= USABLE and not estimator.tabular and errors[0] <= AS_GOOD * errors[1]
+    takes_over = size >= TRUSTED if contradicts else as_precise
+    if takes_over:
+        below, above = max(weighted.below, answer.below), max(weighted.above, answer.above)
+        return replace(weighted, below=below, above=above), parts
     gap = contradicts * (weighted.value - answer.value)  # either may be right
     return replace(answer, below=answer.below + max(-gap, 0), above=answer.above + max(gap, 0)), parts

@@ -51,9 +51,9 @@ class ModelBasedSettings(ModelSettings, LearnerSettings):
     actor_lr: PositiveFloat = 1e-3
     """The actor's first learning rate."""
     target_rate: Share = 0.1
-    """How far the target critics move in an update."""
+    """How far the target critic moves in an update."""
     regularisation: NonNegativeFloat = 1.0
-    """The weight of the actor's distance from the logged action, against the critics' typical gap between actions."""
+    """The weight of the actor's distance from the logged action, against the critic's typical gap between actions."""
 
 
 class ModelBased(Learner):
