@@ -102,15 +102,25 @@ def test_what_follows_a_cut_is_not_taken_on_trust(settings):
         assert found.verdict == "cannot tell"
 
 
-def test_importance_sampling_overrules_a_table_of_the_wrong_state():
-    """The second reward depends on the first action, which the observation does not show."""
-    first = np.random.default_rng(0).integers(2, size=4000)
-    states, actions = np.tile([0, 1], 4000), np.stack([first, 0 * first], 1).ravel()
+def with_a_hidden_state(episodes):
+    """The second reward depends on the first action, which the observation does not show. The policy is worth 1."""
+    first = np.random.default_rng(0).integers(2, size=episodes)
+    states, actions = np.tile([0, 1], episodes), np.stack([first, 0 * first], 1).ravel()
     data = offrl.Dataset.from_arrays(
         states, actions, np.roll(actions, 1) * states, 0 * states + 1, states, None, np.where(states, 1, 0.5)
     )
-    found = offrl.evaluate(follows(np.array([[0, 1.0], [1, 0]])), data, gamma=1)
+    return offrl.evaluate(follows(np.array([[0, 1.0], [1, 0]])), data, gamma=1)
+
+
+def test_importance_sampling_overrules_a_table_of_the_wrong_state():
+    found = with_a_hidden_state(4000)
     assert (found.value, found.estimates["lstdq"].value) == pytest.approx((1, 0.5), abs=0.03)
+
+
+def test_with_too_few_episodes_to_overrule_the_interval_holds_both_answers():
+    found = with_a_hidden_state(600)
+    assert found.value == pytest.approx(0.5, abs=0.06)
+    assert found.lower < 0.5 and found.upper > 1 - 1e-6
 
 
 def test_with_gamma_1_a_logged_loop_widens_the_interval():

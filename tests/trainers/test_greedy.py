@@ -170,6 +170,14 @@ def test_with_a_horizon_the_policy_counts_steps(settings, tmp_path):
         assert offrl.evaluate(policy, data, method, gamma=1, **settings).value == pytest.approx(8, abs=0.4)
 
 
+@pytest.mark.parametrize("method", ["fqe", "lstdq", "mwl"])
+def test_a_policy_that_counts_steps_is_valued_step_by_step(method):
+    """It invests at the first step and takes the 1 at the third. Investing again would give 3.6."""
+    data = harvest()
+    policy = offrl.PEVI(data, gamma=0.9, horizon=3, device="cpu").fit()
+    assert offrl.evaluate(policy, data, method, gamma=0.9).value == pytest.approx(0.9 * 4 + 0.81, abs=0.05)
+
+
 def test_pevis_bonus_does_not_grow_with_a_constant_reward():
     zeros, noise = np.zeros(1000, int), np.random.default_rng(0).normal(size=1000)
     cut = np.arange(1000) % 10 == 9
