@@ -65,9 +65,8 @@ class WeightGame(MinimaxIteration):
         values, expected = (net(batch.observations, batch.actions) for net in (self.critic, self.helper))
         with torch.no_grad():
             shift = self._weights(expected) - self.centre
-            cut = (
-                expected + self.penalty * shift
-            )  # the part of the expected error that the bounds keep τ from answering
+            # The part of the expected error that the bounds keep τ from answering.
+            cut = expected + self.penalty * shift
         # λ·∇L is the gradient of t·λ·H at the weight 1, plus that of half the squared error that τ does answer.
         changes = backups - values.clamp(self.low, self.high)
         pessimism = flow_violation(self.start_values(), self.centre, changes, self.span)
