@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from offrl_torch.evaluation.ranking import Ranking as Ranking
     from offrl_torch.evaluation.ranking import rank as rank
     from offrl_torch.evaluation.rollouts import rollout as rollout
+    from offrl_torch.evaluation.tuning import Tuning as Tuning
+    from offrl_torch.evaluation.tuning import tune as tune
     from offrl_torch.nets.policy import Policy as Policy
     from offrl_torch.report.export import export as export
     from offrl_torch.report.page import write_report as write_report
@@ -59,6 +61,8 @@ _HOMES = {
     "doubly_robust": "evaluation.doubly_robust",
     "Ranking": "evaluation.ranking",
     "rank": "evaluation.ranking",
+    "Tuning": "evaluation.tuning",
+    "tune": "evaluation.tuning",
     "write_report": "report.page",
     "describe": "evaluation.description",
     "to_minari": "data.minari_io",

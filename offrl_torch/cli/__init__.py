@@ -6,6 +6,7 @@ import sys
 
 COMMANDS = {
     "train": "train a policy, or fit a critic:  offrl train algo=pspi",
+    "tune": "train several, and pick one:      offrl tune dataset=file dataset.path=logs.csv",
     "evaluate": "say what a policy is worth:       offrl evaluate checkpoint=runs/a",
     "rank": "say which policy to deploy:       offrl rank 'checkpoints=[runs/a,runs/b]'",
     "export": "write ONNX or torch.export:       offrl export checkpoint=runs/a",
@@ -13,6 +14,7 @@ COMMANDS = {
     "convert": "make a Minari dataset of any:     offrl convert dataset.path=logs.csv id=mine/logs-v0",
     "collect": "log a Minari dataset:             offrl collect env=CartPole-v1 id=mine/cartpole-v0",
 }
+MULTIRUN = ("-m", "--multirun")
 USAGE = "\n".join(
     [
         "usage: offrl COMMAND [name=value ...]",
@@ -38,6 +40,7 @@ def main(command: str | None = None) -> int:
         if {"-h", "--help"} & set(arguments):
             print(importlib.import_module(f"{__name__}.config").manual(command, arguments))
         else:
+            command = "sweep" if command == "train" and {*MULTIRUN} & {*arguments} else command
             importlib.import_module(f"{__name__}.{command}").run(arguments)
     except (ValueError, OSError) as error:
         if os.environ.get("OFFRL_TRACEBACK"):

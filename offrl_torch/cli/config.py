@@ -8,6 +8,10 @@ import difflib
 import json
 import shlex
 import sys
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,20 +48,26 @@ TEXT = (
 RUN_CONFIG = "config.yaml"
 
 
-def compose(command: str, arguments: list[str]) -> Config:
-    pairs = [_split(argument) for argument in arguments]
-    groups = [f"{name}={_option(name, value)}" for name, value in pairs if name in GROUPS]
+@contextmanager
+def composing() -> Iterator[None]:
     try:
         with hydra.initialize_config_module(CONFIGS, version_base=None):
-            known = _names(_plain(hydra.compose(command, groups), resolve=False))
-            overrides = [_override(name, value, known) for name, value in pairs if name not in GROUPS]
-            return _plain(hydra.compose(command, groups + overrides), resolve=True)
+            yield
     except (HydraException, OmegaConfBaseException) as error:
         raise ValueError(f"cannot read the settings: {str(error).splitlines()[0]}") from error
 
 
+def compose(command: str, arguments: list[str]) -> Config:
+    pairs = [split(argument) for argument in arguments]
+    groups = [f"{name}={_option(name, value)}" for name, value in pairs if name in GROUPS]
+    with composing():
+        known = _names(_plain(hydra.compose(command, groups), resolve=False))
+        overrides = [_override(name, value, known) for name, value in pairs if name not in GROUPS]
+        return _plain(hydra.compose(command, groups + overrides), resolve=True)
+
+
 def names_given(arguments: list[str]) -> list[str]:
-    return [_split(argument)[0] for argument in arguments]
+    return [split(argument)[0] for argument in arguments]
 
 
 def required(config: Config, name: str, meaning: str) -> Any:
@@ -66,12 +76,21 @@ def required(config: Config, name: str, meaning: str) -> Any:
     return config[name]
 
 
-def settings(config: Config, group: str) -> dict[str, Any]:
-    """A trainer's keyword arguments. What is null keeps the trainer's default."""
+def shared_settings(config: Config) -> dict[str, Any]:
+    """Those that every trainer has. What is null keeps the trainer's default."""
     shared = {name: config[name] for name in SHARED}
     shared |= {"net": config["net"]["kind"], "hidden": config["net"].get("hidden"), "device": config["device"]["name"]}
-    own = {name: value for name, value in config[group].items() if name != "trainer"}
-    return {name: value for name, value in shared.items() if value is not None} | own
+    return {name: value for name, value in shared.items() if value is not None}
+
+
+def settings(config: Config, group: str) -> dict[str, Any]:
+    """A trainer's keyword arguments."""
+    return shared_settings(config) | {name: value for name, value in config[group].items() if name != "trainer"}
+
+
+def out_folder(config: Config, name: str) -> Path:
+    fresh = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+    return Path(config["out"] or fresh).expanduser()
 
 
 def dataset(config: Config) -> "Dataset":
@@ -89,6 +108,11 @@ def table_options(config: Config) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
 
 
+def dataset_section(config: Config, data: "Dataset") -> Config:
+    """As a run records it: with a path that holds from any working directory."""
+    return {"path" if Path(data.name).is_absolute() else "id": data.name, **table_options(config)}
+
+
 def run_folder(path: Path) -> Path:
     """A folder itself, or the one that holds a policy or a checkpoint."""
     if path.is_dir():
@@ -97,7 +121,7 @@ def run_folder(path: Path) -> Path:
 
 
 def of_run(path: str) -> Config | None:
-    """The config of the run that a folder is, or that a policy or a checkpoint is in."""
+    """The config of the run or tuning that a folder is, or that a policy or a checkpoint is in."""
     folder = run_folder(Path(path).expanduser())
     if not (folder / RUN_CONFIG).is_file():
         return None
@@ -105,9 +129,9 @@ def of_run(path: str) -> Config | None:
         config = yaml.safe_load((folder / RUN_CONFIG).read_bytes())
     except yaml.YAMLError as error:
         raise ValueError(f"{folder / RUN_CONFIG} is not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(config, dict) or not all(isinstance(config.get(group), dict) for group in GROUPS):
-        return None
-    return config if "gamma" in config and config["algo"].get("trainer") in offrl_torch.__all__ else None
+    return (
+        config if isinstance(config, dict) and isinstance(config.get("dataset"), dict) and "gamma" in config else None
+    )
 
 
 def inherited(path: str, arguments: list[str]) -> Config:
@@ -135,22 +159,28 @@ def manual(command: str, arguments: list[str]) -> str:
         text += (files(CONFIGS) / f"{part}.yaml").read_text("utf-8") if f"- {part}" in text else ""
     lines = [text, *(f"{group}: {', '.join(_options(group))}" for group in GROUPS if f"- {group}:" in text)]
     if chosen := [argument for argument in arguments if argument.startswith("algo=")]:
+        from offrl_torch.engine.settings import CASES  # pydantic would slow every other --help
+
         method = getattr(offrl_torch, compose(command, chosen)["algo"]["trainer"])
         homes = dict.fromkeys((*SHARED, *GROUPS), "") | {"hidden": "net."}
         lines.append("")
         for name, default, about in method.schema.documented():
-            if name in method.discrete_defaults:
-                about += f" For discrete actions the default is {method.discrete_defaults[name]}."
+            for case, own in method.defaults.items():
+                about += f" For {CASES[case]} the default is {own[name]}." if name in own else ""
             value = json.dumps(default, separators=(",", ":")).strip('"')
             lines.append(f"{homes.get(name, 'algo.')}{name}={value}  # {about}")
     return "\n".join(lines)
 
 
-def _split(argument: str) -> tuple[str, str]:
+def split(argument: str) -> tuple[str, str]:
     name, equals, value = argument.partition("=")
     if not equals:
         raise ValueError(f"cannot read {argument!r}: settings are written name=value")
     return name.lstrip("+"), value
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 def _options(group: str) -> list[str]:
@@ -175,7 +205,7 @@ def _override(name: str, value: str, known: list[str]) -> str:
         raise ValueError(f"unknown setting {name!r}: {hint}")
     is_text = name in TEXT or (name.startswith("dataset.columns.") and not value.startswith("["))
     if is_text and value != "null" and value[:1] not in ("'", '"'):  # a path stays as typed, whatever is in it
-        return f"{name}={QuotedString(value, Quote.single).with_quotes()}"
+        return f"{name}={quoted(value)}"
     return f"{name}={value}"
 
 

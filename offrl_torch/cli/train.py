@@ -3,21 +3,23 @@
 import inspect
 import shlex
 import time
-import uuid
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveInt
 
 import offrl_torch
 from offrl_torch import storage
 from offrl_torch.cli import config as configs
 from offrl_torch.cli.config import Config
+from offrl_torch.cli.launching import PREFIXES
 from offrl_torch.engine.loop import Hooks
 from offrl_torch.engine.run_folder import RunFolder, load_policy
-from offrl_torch.engine.settings import Checked, Settings
+from offrl_torch.engine.settings import ONCE_FIXED, Checked, Settings
 from offrl_torch.engine.trainer import Trainer
+from offrl_torch.engine.workers import working
 from offrl_torch.evaluation.rollouts import rollout
 from offrl_torch.nets.policy import Policy
 from offrl_torch.report import results, terminal
@@ -28,9 +30,12 @@ CURVE_EPISODES = 3
 class Options(Checked):
     resume: bool
     episodes: NonNegativeInt
+    threads: PositiveInt | None
 
 
 def run(arguments: list[str]) -> None:
+    if any(argument.startswith(PREFIXES) for argument in arguments):
+        raise ValueError("a launcher is for sweeps: add --multirun")
     config = configs.compose("train", arguments)
     if resume := Options.among(config).resume:
         config = _resumed(config, configs.names_given(arguments))
@@ -38,8 +43,8 @@ def run(arguments: list[str]) -> None:
         config |= configs.inherited(config["policy"], arguments)
     trainer = _trainer(config, resume)
     data, settings, episodes = trainer.source, trainer.settings, Options.among(config).episodes
-    name = type(trainer).__name__.lower()
-    out = Path(config["out"] or f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}").expanduser()
+    name, threads = type(trainer).__name__.lower(), Options.among(config).threads
+    out = configs.out_folder(config, name)
     env, began = results.environment(data), time.monotonic()
 
     def started(folder: Path) -> None:
@@ -70,7 +75,8 @@ def run(arguments: list[str]) -> None:
         print(f"  tensorboard --logdir {shlex.quote(str(out))}")
 
     try:
-        trainer.fit(out=out, resume=resume, progress=True, hooks=Hooks(started, monitor, finished))
+        with working(threads) if threads else nullcontext():
+            trainer.fit(out=out, resume=resume, progress=True, hooks=Hooks(started, monitor=monitor, finished=finished))
     except KeyboardInterrupt as interrupt:
         again = configs.invocation("train", out=out, resume="true")
         raise KeyboardInterrupt(f"{str(interrupt) or 'stopped'}. To go on: {again}") from None
@@ -105,10 +111,18 @@ def _resumed(config: Config, given: list[str]) -> Config:
         if "algo" not in given:
             raise ValueError(f"{out} holds no run to resume. To start one there, name its algo")
         return config
+    if (
+        not all(isinstance(before.get(group), dict) for group in configs.GROUPS)
+        or before["algo"].get("trainer") not in offrl_torch.__all__
+    ):
+        raise ValueError(f"{out} holds no run of `offrl train`. A tuning goes on when its command is typed again")
     if "algo" in given and config["algo"]["trainer"] != before["algo"]["trainer"]:
         raise ValueError(f"cannot resume {out}: it was started with another algo ({before['algo']['trainer']})")
-    if "holdout" in getattr(offrl_torch, before["algo"]["trainer"]).schema.model_fields and not before.get("policy"):
-        before["algo"].setdefault("holdout", 0)  # format 1 set no episodes aside
+    if not before.get("policy"):
+        schema = getattr(offrl_torch, before["algo"]["trainer"]).schema
+        before["algo"] = {name: value for name, value in ONCE_FIXED.items() if name in schema.model_fields} | before[
+            "algo"
+        ]
     for group, _, part in (name.partition(".") for name in given):
         if group == "dataset" or not isinstance(config[group], dict):
             before[group] = config[group]
@@ -123,15 +137,14 @@ def _resolved(config: Config, trainer: Trainer[Any]) -> Config:
     """With every default written out, and paths that hold from any working directory."""
     values = trainer.settings.model_dump(mode="json")
     own = {name: value for name, value in values.items() if name not in Settings.model_fields or name == "batch_size"}
-    folder = Path(trainer.data.name).is_absolute()
     horizon = own.pop("horizon", None)
     return {
         "algo": {"trainer": config["algo"]["trainer"], **own},
-        "dataset": {"path" if folder else "id": trainer.data.name, **configs.table_options(config)},
+        "dataset": configs.dataset_section(config, trainer.data),
         "net": {"kind": values["net"], "hidden": values["hidden"]},
         "device": {"name": values["device"]},
         **{name: values[name] for name in configs.SHARED},
         "horizon": horizon,
         **{name: config[name] and str(Path(config[name]).expanduser().resolve()) for name in ("policy", "reference")},
-        "episodes": config["episodes"],
+        **{name: config[name] for name in ("episodes", "threads")},
     }

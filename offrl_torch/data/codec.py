@@ -167,11 +167,12 @@ class Codec:
 
         Other coordinates are in standard deviations: the logged ones of states, and a uniform action's.
         """
+        actions = apart * actions if self.discrete else self.encode_actions(actions) * 3**0.5
+        return np.hstack([self.state_points(observations, apart), actions], dtype=np.float32)
+
+    def state_points(self, observations: np.ndarray, apart: float = 1.0) -> np.ndarray:
         states = self.encode_observations(observations)
-        states = apart * (states == np.arange(self.states)) if self.states else states
-        return np.hstack(
-            [states, apart * actions if self.discrete else self.encode_actions(actions) * 3**0.5], dtype=np.float32
-        )
+        return apart * (states == np.arange(self.states)) if self.states else states
 
     @property
     def _half_range(self) -> np.ndarray:

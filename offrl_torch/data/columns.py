@@ -6,6 +6,8 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, Space
 from numpy.typing import ArrayLike
 
+from offrl_torch.data.sharing import shared
+
 LARGEST = float(np.finfo(np.float32).max)
 NUMBERS_AT_ONCE = 1 << 20
 MOST_INFERRED_STATES = 1_000_000
@@ -86,6 +88,7 @@ def chunks(array: np.ndarray) -> list[slice]:
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
+    array = shared(array)
     array.flags.writeable = False
     return array
 

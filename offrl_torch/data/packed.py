@@ -9,6 +9,7 @@ from torch import Tensor
 from offrl_torch.data import columns
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
+from offrl_torch.data.sharing import shared
 from offrl_torch.data.units import Units, discounts
 
 EXTRA = -1.0  # in place of the discount, marks a row that is only a next observation
@@ -71,7 +72,7 @@ class Packed:
         pixels = layout.states().reshape(len(matrix), -1) if as_bytes else np.zeros(0, np.uint8)
         self.streamed = matrix.nbytes + pixels.nbytes > room(device)  # each batch is then copied from the host
         self.matrix, self.pixels = (
-            torch.from_numpy(part).to("cpu" if self.streamed else device) for part in (matrix, pixels)
+            torch.from_numpy(shared(part)).to("cpu" if self.streamed else device) for part in (matrix, pixels)
         )
         self._mean, self._std = (
             torch.tensor(part, dtype=torch.float32, device=device) for part in (codec.mean, codec.std)
@@ -89,12 +90,14 @@ class Packed:
             return (self._take(self.pixels, rows) - self._mean) / self._std
         return self._gather(rows)[0]
 
-    def sample(self, size: int) -> Batch:
-        return self.batch(self._draw(self.rows, size))
+    def sample(self, size: int, rows: Tensor | None = None) -> Batch:
+        """From the given rows, or from all."""
+        rows = self.rows if rows is None else rows
+        return self.batch(rows.index_select(0, torch.randint(len(rows), (size,), device=rows.device)))
 
     def sample_starts(self, size: int) -> Batch:
         """First transitions of episodes."""
-        return self.batch(self._draw(self.start_rows, size))
+        return self.sample(size, self.start_rows)
 
     def spread(self, rows: Tensor, size: int = 1024) -> Batch:
         """At most `size` of the given rows, evenly spaced: the same ones every time."""
@@ -119,7 +122,3 @@ class Packed:
 
     def _vectors(self, actions: Tensor) -> Tensor:
         return actions if self._choices is None else (actions == self._choices).float()
-
-    @staticmethod
-    def _draw(rows: Tensor, size: int) -> Tensor:
-        return rows.index_select(0, torch.randint(len(rows), (size,), device=rows.device))

@@ -34,6 +34,7 @@ def episode_digests(data: Dataset) -> np.ndarray:
 class Provenance(NamedTuple):
     digests: np.ndarray  # of every episode of the run's dataset, in order
     used: np.ndarray  # whether each was trained on
+    choices: int = 1  # how many policies it was chosen among, on the episodes that were set aside
 
     def seen(self, data: Dataset) -> np.ndarray:
         """A mask of the episodes of `data` that were trained on, or share a group with one that was.
@@ -44,6 +45,12 @@ class Provenance(NamedTuple):
         theirs = episode_digests(data)
         seen = self.used if np.array_equal(theirs, self.digests) else self._by_count(theirs)
         return np.isin(data.clusters, data.clusters[seen])
+
+    def rivals(self, data: Dataset) -> int:
+        """`choices`, unless the data cannot hold an episode that the choice was made on."""
+        return (
+            self.choices if self.choices > 1 and np.isin(episode_digests(data), self.digests[~self.used]).any() else 1
+        )
 
     def _by_count(self, theirs: np.ndarray) -> np.ndarray:
         kinds, places, counts = np.unique(self.digests, return_inverse=True, return_counts=True)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from offrl_torch import storage
 from offrl_torch.engine import devices
 from offrl_torch.engine.run_folder import RunFolder
+from offrl_torch.engine.settings import ONCE_FIXED
 from offrl_torch.nets.fitted import Fitted
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def restore(trainer: "Trainer[Any]", run: RunFolder) -> int:
     before, done = stored.description["run"], int(stored.description["step"])
     if "episodes set aside" not in before and trainer.aside.any():
         raise ValueError(f"cannot resume {run.path}: format 1 set no episodes aside. Pass holdout=0")
+    before.setdefault("start", ONCE_FIXED["start"])
     before.setdefault("net", "tabular" if before["tabular"] else "mlp")  # all that format 1 had
     for name, value in trainer.identity().items():
         if before.get(name, value) != value:  # a run may be older than a setting

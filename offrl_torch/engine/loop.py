@@ -30,9 +30,10 @@ REFERENCE_SIZE = 256 * 512  # hidden activations in a batch
 
 @dataclass(frozen=True)
 class Hooks:
-    """A caller's additions to a run that has a folder. The run holds the folder while they are called."""
+    """A caller's additions to a run. All but `updated` need a folder, which the run holds while they are called."""
 
     started: Callable[[Path], None] = lambda folder: None
+    updated: Callable[[int], None] = lambda done: None
     monitor: Callable[[Any], dict[str, float]] = lambda product: {}  # more curves, at each tenth of the run
     finished: Callable[[Any], None] = lambda product: None
 
@@ -68,6 +69,7 @@ def train(
                 metrics |= steps[stage]()
                 done += 1
                 trainer.after(done)
+                hooks.updated(done)
                 show(done, "")
                 milestone = done % save_every == 0 or done == trainer.steps
                 if done % log_every and not milestone:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +17,14 @@ from offrl_torch.nets.policy import Policy
 Product = TypeVar("Product", bound=Fitted)
 CHECKPOINTS_KEPT = 3
 LOCK = ".lock"
+
+
+def locked(folder: Path) -> AbstractContextManager[object]:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise ValueError(f"another run is writing to {folder}") from None
 
 
 class RunFolder:
@@ -37,12 +45,7 @@ class RunFolder:
     def claimed(self, resume: bool) -> Iterator[None]:
         """Keeps other runs out while this one writes."""
         self.check(resume)
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.path / LOCK).acquire(blocking=False)
-        except Timeout:
-            raise ValueError(f"another run is writing to {self.path}") from None
-        with held:
+        with locked(self.path):
             self.check(resume)
             yield
 

@@ -7,6 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
+Defaults = dict[Literal["discrete", "actor", "tabular"], dict[str, Any]]
+ONCE_FIXED = {"holdout": 0, "start": "logged"}  # what stored runs from before these settings did
+CASES = {"discrete": "discrete actions", "actor": "a network over continuous actions", "tabular": "a table"}
 
 
 def unknown_setting(name: str, known: list[str]) -> ValueError:

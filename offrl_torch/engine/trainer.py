@@ -19,7 +19,7 @@ from offrl_torch.data.timing import TimedDataset
 from offrl_torch.data.units import Units, horizon, value_range
 from offrl_torch.engine import classes, devices, loop
 from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.settings import Settings
+from offrl_torch.engine.settings import Defaults, Settings
 from offrl_torch.linear.basis import Basis
 from offrl_torch.linear.dense import DenseBasis
 from offrl_torch.linear.tabular import TabularBasis
@@ -44,7 +44,7 @@ class Trainer(nn.Module, Generic[Product]):
     """
 
     schema: ClassVar[type[Settings]]
-    discrete_defaults: ClassVar[dict[str, Any]] = {}  # where they differ from the schema's
+    defaults: ClassVar[Defaults] = {}  # where they differ from the schema's
     compile_from = 6_000  # uses of a stage that repay compiling it on a CPU, at batch 256 and two layers of 256
     matches_in_bf16: ClassVar[bool] = False  # whether its results were measured to match fp32's
     closed_forms: ClassVar[tuple[str, ...]] = ()  # the classes for which `solve` takes the place of `update`
@@ -58,10 +58,11 @@ class Trainer(nn.Module, Generic[Product]):
         self.data = data = data.select(~self.aside) if self.aside.any() else data
         self.codec = Codec.fit(data)
         self.discrete = self.codec.discrete
-        if self.discrete:
-            self.settings = self.schema.parse(self.discrete_defaults | settings)
         self.kind = classes.choose(self.settings.net, self.codec, features)
         self.tabular, self.exact = self.kind == "tabular", self.kind in self.closed_forms
+        cases = {"discrete": self.discrete, "actor": not (self.discrete or self.exact), "tabular": self.tabular}
+        special = {name: value for case, own in self.defaults.items() if cases[case] for name, value in own.items()}
+        self.settings = self.schema.parse(special | settings)
         if features is not None and not self.exact:
             raise ValueError(f"{type(self).__name__} has no closed form on features: leave features out")
         linear = self.exact and not self.tabular

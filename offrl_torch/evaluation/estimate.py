@@ -82,32 +82,42 @@ def evaluate(
     return conclude(case, method, *find(case, policy, method), self_graded)
 
 
-def open_case(
-    policies: dict[str, Candidate], data: Dataset, method: str, settings: dict[str, Any], progress: bool | None
-) -> tuple[Case, bool]:
-    """Checks the question, and keeps the episodes that no policy saw. Also says if it had to take seen ones."""
+def checked(method: str, settings: dict[str, Any]) -> tuple[Question, dict[str, Any]]:
+    """The question, and the estimator's own settings."""
     if method not in METHODS:
         raise ValueError(f"unknown method {method!r}: choose from {', '.join(METHODS)}")
-    if not isinstance(data, Dataset):
-        raise ValueError(f"data must be a Dataset, from load_dataset or from_arrays, not {type(data).__name__}")
     estimator = ESTIMATORS.get(method, ModelEstimator if method == "auto" else FQE)
-    fields, own = (
-        estimator.schema.model_fields,
-        {name: settings[name] for name in settings if name not in Question.model_fields},
-    )
+    fields = estimator.schema.model_fields
+    own = {name: value for name, value in settings.items() if name not in Question.model_fields}
     if unknown := [name for name in own if name not in (*fields, "features", *estimator.arguments)]:
         raise unknown_setting(unknown[0], [*Question.model_fields, *fields])
     estimator.schema.among(own)
-    trained = {name: policy for name, policy in policies.items() if isinstance(policy, Policy)}
-    asked = {name: value for name, value in settings.items() if name not in own}
-    if asked.get("horizon") is None:
-        asked["horizon"] = min((policy.horizon for policy in trained.values() if policy.horizon), default=None)
-    question = Question.parse(asked)
+    question = Question.among(settings)
     if question.interval == "bernstein" and method not in sampled.METHODS:
         raise ValueError(f"interval=bernstein is for importance sampling: choose from {', '.join(sampled.METHODS)}")
+    return question, own
+
+
+def open_case(
+    policies: dict[str, Candidate], data: Dataset, method: str, settings: dict[str, Any], progress: bool | None
+) -> tuple[Case, bool]:
+    """Keeps the episodes that no policy saw, and says if it had to take seen ones.
+
+    The level is raised so that the intervals hold together, with those of all that the policies were chosen among.
+    """
+    question, own = checked(method, settings)
+    if not isinstance(data, Dataset):
+        raise ValueError(f"data must be a Dataset, from load_dataset or from_arrays, not {type(data).__name__}")
+    trained = {name: policy for name, policy in policies.items() if isinstance(policy, Policy)}
+    horizon = question.horizon or min((policy.horizon for policy in trained.values() if policy.horizon), default=None)
+    rivals = dict.fromkeys(policies, 1)
     seen = {name: np.zeros(data.num_episodes, bool) for name in policies}
     for name, policy in () if question.independent else trained.items():
-        seen[name] |= policy.provenance.seen(target_policy.as_known_to(policy, data)) if policy.provenance else True
+        known = target_policy.as_known_to(policy, data)
+        seen[name] |= policy.provenance.seen(known) if policy.provenance else True
+        rivals[name] = policy.provenance.rivals(known) if policy.provenance else 1
+    level = 1 - (1 - question.level) / sum(rivals.values()) if sum(rivals.values()) > 1 else question.level
+    question = question.model_copy(update={"horizon": horizon, "level": level})
     anywhere = np.any(list(seen.values()), 0)
     if anywhere.all() and not np.all(list(seen.values())):
         raise ValueError(

@@ -11,7 +11,7 @@ from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.episodes import PolicyFunction
 from offrl_torch.evaluation.importance import NEVER
 from offrl_torch.nets.policy import Policy
-from offrl_torch.trainers.behaviour import BehaviourModel
+from offrl_torch.trainers.logged_policy import BehaviourModel
 from offrl_torch.trainers.target_policy import TargetPolicy
 
 CERTAIN = 0.999

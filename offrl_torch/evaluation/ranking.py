@@ -61,13 +61,8 @@ def rank(
 
     All are judged on the episodes that none was trained on.
     """
-    if method not in METHODS:
-        raise ValueError(f"unknown method {method!r}: choose from {', '.join(METHODS)}")
-    policies = _named(candidates)
-    level = Question.among(settings).level
-    judge = "auto" if method == "lower_bound" else "fqe" if method in TOURNAMENTS else method
-    each = settings | {"level": 1 - (1 - level) / len(policies)}
-    case, self_graded = estimate.open_case(policies, data, judge, each, progress)
+    judge, policies, level = check(method, settings), _named(candidates), Question.among(settings).level
+    case, self_graded = estimate.open_case(policies, data, judge, settings, progress)
     for policy in policies.values():
         target_policy.check(policy, case.codec)
     scores, estimates = {}, {}
@@ -83,6 +78,16 @@ def rank(
         )
     order = sorted(scores, key=lambda name: (-scores[name], -estimates[name].value))
     return Ranking({name: scores[name] for name in order}, {name: estimates[name] for name in order}, method, level)
+
+
+def check(method: str, settings: dict[str, Any]) -> str:
+    """Gives the estimator that judges for the method."""
+    if method not in METHODS:
+        raise ValueError(f"unknown method {method!r}: choose from {', '.join(METHODS)}")
+    estimate.checked(
+        judge := "auto" if method == "lower_bound" else "fqe" if method in TOURNAMENTS else method, settings
+    )
+    return judge
 
 
 def _named(candidates: Mapping[str, Named] | Sequence[Named]) -> dict[str, Candidate]:

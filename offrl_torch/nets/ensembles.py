@@ -153,7 +153,7 @@ class MLP(Ensemble):
             x = convolutions.apply(self, self.shape.image, x, members or self.shape.members)
         if actions is not None:
             x = x.unsqueeze(-3)
-            rows = torch.broadcast_shapes(x.shape[:-1], actions.shape[:-1])
+            rows = max(len(x), len(actions)) if x.ndim == 4 else len(actions), *actions.shape[1:3]
             x = torch.cat([x.expand(*rows, -1), actions.expand(*rows, -1)], -1).flatten(1, 2)
         x = x.expand(members or self.shape.members, -1, -1)
         for layer in range(self.depth):

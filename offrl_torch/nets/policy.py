@@ -65,7 +65,9 @@ class Policy(Fitted):
     def restore(cls, stored: storage.Stored, **more: Any) -> Self:
         policy = super().restore(stored, **more)
         if record := stored.under("episodes/"):
-            policy.provenance = Provenance(**{name: column.numpy() for name, column in record.items()})
+            policy.provenance = Provenance(
+                record["digests"].numpy(), record["used"].numpy(), int(record.get("choices", 1))
+            )
         if record := stored.under("support/"):
             policy.support = Support(**record)
         return policy

@@ -34,6 +34,7 @@ class Actor(nn.Module):
     def __init__(self, net: Ensemble, discrete: bool, action_size: int) -> None:
         super().__init__()
         self.net, self.discrete, self.action_size = net, discrete, action_size
+        self.has_std = net.shape.outputs > action_size
 
     def forward(self, observations: Tensor) -> Distribution:
         return distribution(

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 
-def improvement_loss(policy_values: Tensor, logged_values: Tensor) -> Tensor:
+def improvement_loss(policy_values: Tensor, logged_values: Tensor, least_gap: float = 1e-5) -> Tensor:
     """−E[f(s, π)], in units of the root mean square gap to the logged actions, which frees it from the reward scale."""
     gaps = policy_values - logged_values.detach()
-    return -gaps.mean() / (gaps.detach().square().mean() + 1e-10).sqrt()
+    return -gaps.mean() / (gaps.detach().square().mean() + least_gap**2).sqrt()

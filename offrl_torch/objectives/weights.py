@@ -41,6 +41,7 @@ def effective_share(weights: Tensor) -> Tensor:
 
 def health(weights: Tensor, errors: Tensor) -> dict[str, float]:
     """The curves of a game between weights and a critic."""
+    weights, errors = weights.detach(), errors.detach()
     return {
         "weights/mean": float(weights.mean()),
         "weights/largest": float(weights.max()),

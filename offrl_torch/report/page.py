@@ -9,6 +9,7 @@ import jinja2
 from offrl_torch import storage
 from offrl_torch.evaluation.estimate import Estimate
 from offrl_torch.evaluation.ranking import Ranking
+from offrl_torch.evaluation.tuning import Tuning
 from offrl_torch.report import plots, sentences
 
 
@@ -25,6 +26,7 @@ def write_report(result: Estimate | Ranking, path: str | os.PathLike[str], title
         ranking=ranking,
         headline=sentences.verdict(estimate, ranking.best if ranking else None),
         question=sentences.question(estimate, ranking.level if ranking else None),
+        notes=sentences.tuning(result) if isinstance(result, Tuning) else [],
         rows=rows,
         intervals=plots.intervals(rows, estimate.logged),
         candidates=candidates and plots.intervals(candidates, estimate.logged),

@@ -18,6 +18,7 @@ from offrl_torch.nets.policy import Policy
 
 Section = dict[str, Any]
 FORMAT_VERSION = 1
+FILE = "result.json"
 
 
 def environment(data: Dataset) -> Env | str:
@@ -74,9 +75,13 @@ def fitted(critic: FittedCritic, method: str, gamma: float) -> Section:
 
 
 def write(folder: Path, result: Section) -> Path:
-    path = folder / "result.json"
+    path = folder / FILE
     storage.write_atomically(path, json.dumps({"format": FORMAT_VERSION, **result}, indent=2).encode() + b"\n")
     return path
+
+
+def read(folder: Path) -> Section:
+    return json.loads((folder / FILE).read_bytes())
 
 
 def _returns(data: Dataset, mean: float, error: float) -> Section:

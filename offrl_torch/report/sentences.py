@@ -2,6 +2,7 @@
 
 from offrl_torch.evaluation.estimate import Estimate
 from offrl_torch.evaluation.findings import Interval
+from offrl_torch.evaluation.tuning import Tuning
 
 VERDICTS = {
     "better": "{} is better than the logged policy",
@@ -18,6 +19,15 @@ def verdict(estimate: Estimate, name: str | None = None) -> str:
     subject = "this policy" if name is None else f"the best candidate, {name},"
     sentence, (value, lower, upper) = VERDICTS[estimate.verdict].format(subject), estimate.difference
     return f"{sentence[0].upper()}{sentence[1:]}: the difference is {value:+.4g} ({lower:+.4g} to {upper:+.4g})."
+
+
+def tuning(found: Tuning) -> list[str]:
+    unproved = "No candidate is shown to beat the logged policy, so the logs give no ground to replace it."
+    return [unproved] * (found.verdict != "better") + failures(found.failed)
+
+
+def failures(causes: dict[str, str]) -> list[str]:
+    return [f"{name} failed: {cause}" for name, cause in causes.items()]
 
 
 def question(estimate: Estimate, joint_level: float | None = None) -> str:

@@ -7,6 +7,7 @@ from rich.text import Text
 from offrl_torch.evaluation.estimate import Estimate
 from offrl_torch.evaluation.findings import Interval
 from offrl_torch.evaluation.ranking import Ranking
+from offrl_torch.evaluation.tuning import Tuning
 from offrl_torch.report import sentences
 from offrl_torch.report.results import Section
 
@@ -53,8 +54,20 @@ def _judgement(found: Estimate | Ranking) -> list[Table | str]:
         rows = {str(name): (sentences.interval(each), each.verdict) for name, each in found.estimates.items()}
     for name, (row, verdict) in [*rows.items(), ("the logged policy", (estimate.logged, ""))]:
         table.add_row(Text(name, overflow="fold"), *(f"{number:.5g}" for number in row), verdict)
-    facts = (sentences.verdict(estimate, best), estimate.coverage, sentences.question(estimate, level))
+    facts: tuple[str, ...] = (sentences.verdict(estimate, best), estimate.coverage, sentences.question(estimate, level))
+    facts = (*sentences.tuning(found), *facts) if isinstance(found, Tuning) else facts
     return [table, *facts, "This rests on the following.", *(f"- {each}" for each in estimate.assumptions)]
+
+
+def show_sweep(runs: dict[str, Section], failed: dict[str, str]) -> None:
+    table = Table("run", "steps", "seconds", "rollouts' return", "estimate")
+    for name, result in runs.items():
+        found = result.get("rollouts", {}).get("return"), result.get("estimate", {}).get("value")
+        numbers = ("" if number is None else f"{number:.5g}" for number in found)
+        table.add_row(Text(name, overflow="fold"), f"{result['steps']:,}", f"{result['seconds']:.1f}", *numbers)
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(table)
+    console.print(*sentences.failures(failed), sep="\n", end="\n" * bool(failed), soft_wrap=True)
 
 
 def show_description(found: Section) -> None:

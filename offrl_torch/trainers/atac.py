@@ -6,14 +6,14 @@ That holds for the stochastic policy, which a table therefore gives by default.
 """
 
 import math
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
-from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.engine.settings import Defaults
 from offrl_torch.linear.pessimism import Penalty, lagrangian
 from offrl_torch.nets.ensembles import track
 from offrl_torch.objectives.bellman import double_residual_loss
@@ -31,13 +31,8 @@ class ATACSettings(MinimaxSettings):
 class ATAC(MinimaxIteration):
     schema = ATACSettings
     settings: ATACSettings
-    discrete_defaults: ClassVar[dict[str, Any]] = {"eta": 0.5, "lr": 1e-3}
+    defaults: ClassVar[Defaults] = {"discrete": {"eta": 0.5, "lr": 1e-3}, "tabular": {"output": "last"}}
     has_helper = False
-
-    def __init__(self, data: Dataset, **settings: Any) -> None:
-        super().__init__(data, **settings)
-        if self.tabular and "output" not in settings:
-            self.settings = self.settings.model_copy(update={"output": "last"})
 
     def build(self) -> None:
         self.members = 1 if self.exact else 2

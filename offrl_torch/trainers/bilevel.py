@@ -4,10 +4,12 @@ For a table or a linear class that critic is the solution of Eq 7. For networks 
 """
 
 import math
+from typing import ClassVar
 
 import numpy as np
 from pydantic import PositiveFloat
 
+from offrl_torch.engine.settings import Defaults
 from offrl_torch.linear.pessimism import Penalty, shift_budget
 from offrl_torch.trainers.intervals import BiLevelInterval
 from offrl_torch.trainers.weight_game import WeightGame, WeightGameSettings
@@ -21,6 +23,16 @@ class BiLevelSettings(WeightGameSettings):
 class BiLevel(WeightGame):
     schema = BiLevelSettings
     settings: BiLevelSettings
+    defaults: ClassVar[Defaults] = WeightGame.defaults | {
+        "actor": {
+            "start": "best",
+            "steps": 24_000,
+            "eta": 0.05,
+            "beta": 10.0,
+            "correction": 0.95,
+            "shift_budget": 500.0,
+        }
+    }
     estimator = BiLevelInterval
     centred = True
 

@@ -4,7 +4,7 @@ It rests on double Q-learning for discrete actions, and on SAC for continuous on
 """
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import LearnerSettings, Share, Widths
+from offrl_torch.engine.settings import Defaults, LearnerSettings, Share, Widths
 from offrl_torch.engine.trainer import Learner, Update
 from offrl_torch.nets.distributions import LOG_STD
 from offrl_torch.nets.ensembles import frozen_copy, track
@@ -39,7 +39,7 @@ class CQLSettings(LearnerSettings):
 class CQL(Learner):
     schema = CQLSettings
     settings: CQLSettings
-    discrete_defaults: ClassVar[dict[str, Any]] = {"alpha": 1.0}
+    defaults: ClassVar[Defaults] = {"discrete": {"alpha": 1.0}}
 
     def build(self) -> None:
         settings = self.settings

@@ -4,7 +4,7 @@ A continuous action cannot be found by trying all, so an actor learns to maximis
 """
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from offrl_torch.engine.optimiser import Adam
 from offrl_torch.engine.settings import LearnerSettings, Share, Widths
 from offrl_torch.engine.trainer import Learner, Update
 from offrl_torch.linear.planning import Planner
-from offrl_torch.nets.distributions import Categorical
+from offrl_torch.nets.distributions import Categorical, Gaussian
 from offrl_torch.nets.ensembles import frozen_copy, track
 from offrl_torch.nets.fitted import FittedCritic
 from offrl_torch.nets.policy import Policy
@@ -27,8 +27,9 @@ from offrl_torch.nets.roles import Critic
 from offrl_torch.objectives.baselines import action_distance
 from offrl_torch.objectives.bellman import regression_loss, td_target
 from offrl_torch.objectives.improvement import improvement_loss
+from offrl_torch.trainers.cloning import CLEAR_GAP, CLONING_LR, CLONING_SHARE, TrustRegion, behaviour
 
-CLONING_SHARE = 0.1  # of the run, in which a continuous actor starts as a clone while the critic learns its value
+WARMING_SHARE = 0.1  # of the critic's updates, in which an actor stays a clone while the critic learns its value
 ACTOR_EVERY = 2
 TABLE_TOLERANCE, LINEAR_TOLERANCE = 1e-10, 1e-5  # of the spread of returns
 
@@ -42,6 +43,8 @@ class GreedySettings(LearnerSettings):
     """The actor's first learning rate."""
     target_rate: Share = 0.05
     """How far the target critic moves in an update."""
+    start: Literal["logged", "best"] = "logged"
+    """What an actor starts as: a clone of the logs, or of their best episodes."""
     regularisation: NonNegativeFloat = 0.0
     """The weight of the actor's distance from the logged action, against the critic's typical gap between actions."""
 
@@ -59,6 +62,8 @@ class Greedy(Learner):
         if self.exact and self.settings.regularisation:
             raise ValueError("regularisation needs an actor, and this closed form has none: use net=mlp, or pspi")
         self.follows_actor = not self.discrete or self.settings.regularisation > 0
+        if self.settings.start == "best" and (self.exact or self.discrete):
+            raise ValueError("this learner takes start=best for a network over continuous actions only: use pspi")
         self.has_actor = self.follows_actor
 
     def plan(self, planner: Planner) -> np.ndarray:
@@ -70,6 +75,7 @@ class Greedy(Learner):
 
     def build(self) -> None:
         settings = self.settings
+        self.critic_from = int(CLONING_SHARE["best"] * self.steps) if settings.start == "best" else 0
         if self.exact:
             self.basis = self.make_basis()
             unknown = (lambda left: min(self.range[0], 0.0)) if self.beta else self.typical_value
@@ -81,11 +87,16 @@ class Greedy(Learner):
         self.critic = self.make_critic(layer_norm=True)
         self.critic.net.scale_outputs(0.0)
         self.target = frozen_copy(self.critic)
-        self.optimiser = Adam(self.critic, *self.companions(), lr=settings.lr, decay_steps=self.steps)
+        updates = self.steps - self.critic_from
+        self.optimiser = Adam(self.critic, *self.companions(), lr=settings.lr, decay_steps=updates)
         if self.has_actor:
             self.actor = self.make_actor(layer_norm=True)
-            self.actor_optimiser = Adam(self.actor, lr=settings.actor_lr, decay_steps=self.steps // ACTOR_EVERY + 1)
+            self.actor_optimiser = Adam(self.actor, lr=settings.actor_lr, decay_steps=updates // ACTOR_EVERY + 1)
             self.register_buffer("cloning", torch.ones((), device=self.device))
+            self.behaviour = behaviour(self, settings.start, self.actor)
+        if self.critic_from:
+            self.cloner = Adam(self.actor, self.behaviour, lr=CLONING_LR, decay_steps=self.critic_from)
+            self.region = TrustRegion(self.actor)
 
     def companions(self) -> list[nn.Module]:
         """Networks that are trained with the critic."""
@@ -96,12 +107,23 @@ class Greedy(Learner):
         return {}
 
     def stage(self, step: int) -> Update:
-        acts = not self.exact and self.has_actor and step % ACTOR_EVERY == 0
-        return self.update_both if acts else super().stage(step)
+        if step < self.critic_from:
+            return self.clone
+        waits = self.critic_from and step < self._warm()
+        acts = not self.exact and self.has_actor and step % ACTOR_EVERY == 0 and not waits
+        return (self.update_near_best if self.critic_from else self.update_both) if acts else super().stage(step)
 
     def after(self, done: int) -> None:
-        if not self.exact and self.has_actor and done == math.ceil(CLONING_SHARE * self.steps):
+        if done == self.critic_from:
+            self.region.centre_on(self.actor, self.packed.spread(self.behaviour.rows))
+        if not self.exact and self.has_actor and done == self._warm():
             self.get_buffer("cloning").zero_()
+
+    def _warm(self) -> int:
+        return self.critic_from + math.ceil(WARMING_SHARE * (self.steps - self.critic_from))
+
+    def clone(self, batch: Batch) -> Metrics:
+        return {"loss/clone": self.cloner.minimise(self.behaviour.cloning_loss(self.actor, batch))}
 
     def update(self, batch: Batch) -> Metrics:
         loss, metrics = self.critic_loss(batch, self.critic(batch.observations, batch.actions))
@@ -124,6 +146,15 @@ class Greedy(Learner):
         loss = (1 - cloning) * gain + (cloning + self.settings.regularisation) * distances.mean()
         return metrics | {"loss/actor": self.actor_optimiser.minimise(loss)}
 
+    def update_near_best(self, batch: Batch) -> Metrics:
+        metrics, batch = self.update(batch), self.behaviour.own(batch)
+        actions = self.actor(batch.observations).mean
+        with torch.no_grad():
+            logged = self.scores(self.critic, batch.observations, batch.actions)
+        loss = improvement_loss(self.scores(self.critic, batch.observations, actions), logged, CLEAR_GAP)
+        loss = loss + self.settings.regularisation * self.region.kl(batch.observations, actions)
+        return metrics | {"loss/actor": self.actor_optimiser.minimise(loss)}
+
     def critic_loss(self, batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:
         loss = regression_loss(values, self.backups(self.target, batch, self.next_actions(batch)))
         return loss, {"loss/critic": loss.detach()}
@@ -131,7 +162,8 @@ class Greedy(Learner):
     @torch.no_grad()
     def next_actions(self, batch: Batch) -> Tensor | None:
         """None stands for each critic's own best action."""
-        return self.actor(batch.next_observations).mode() if self.follows_actor else None
+        actions = self.actor(batch.next_observations).mode() if self.follows_actor else None
+        return Gaussian(actions, self.region.std).draw() if self.critic_from and actions is not None else actions
 
     def backups(self, critic: Critic, batch: Batch, actions: Tensor | None) -> Tensor:
         if actions is None:

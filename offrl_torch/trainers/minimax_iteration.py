@@ -1,6 +1,6 @@
 """What the pessimistic critics of PSPI, ATAC, MIS and the bi-level learner share when they are networks."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field, PositiveInt
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import Share, Widths
+from offrl_torch.engine.settings import Defaults, Share, Widths
 from offrl_torch.nets.ensembles import frozen_copy
 from offrl_torch.objectives.bellman import td_target
 from offrl_torch.objectives.pessimism import relative_pessimism
@@ -31,7 +31,7 @@ class MinimaxIteration(SoftIteration):
     """Pessimism stops pushing a value once it is the least possible one."""
 
     settings: MinimaxSettings
-    discrete_defaults: ClassVar[dict[str, Any]] = {"eta": 0.5, "correction": 0.8, "lr": 1e-3}
+    defaults: ClassVar[Defaults] = {"discrete": {"eta": 0.5, "correction": 0.8, "lr": 1e-3}}
     has_helper = True  # a small network for the expected Bellman error, q(s, a) less its backup
 
     def build(self) -> None:
@@ -60,7 +60,8 @@ class MinimaxIteration(SoftIteration):
         """f(s, a), and relative pessimism."""
         actions = torch.stack([batch.actions, self.draw(batch.rows, batch.observations)])
         values, policy_values = self.critic.each(batch.observations, actions[None]).unbind(1)
-        return values, relative_pessimism(policy_values.clamp(min=self.low), values.clamp(min=self.low))
+        weights = self.behaviour.weights(batch)
+        return values, relative_pessimism(*(weights * each.clamp(min=self.low) for each in (policy_values, values)))
 
     def start_values(self) -> Tensor:
         starts = self.packed.sample_starts(START_BATCH)

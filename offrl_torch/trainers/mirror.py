@@ -51,14 +51,6 @@ class Mirror(nn.Module):
         self.actor, self.history = actor, History(actor.net)
         self.cloning = cloning
 
-    def clone(self, batch: Batch) -> Metrics:
-        pi = self.actor(batch.observations)
-        losses = -pi.log_prob(batch.actions)
-        if isinstance(pi, Gaussian):  # the plain likelihood would neglect the mean wherever the logs vary most
-            losses = -pi._replace(mean=pi.mean.detach()).log_prob(batch.actions)
-            losses = losses + 10 * (pi.mean - batch.actions).square().sum(-1)
-        return {"loss/clone": self.cloning.minimise(losses.mean())}
-
     def begin(self) -> None:
         self.history.append(self.actor.net)
         self.restored()

@@ -17,7 +17,7 @@ from offrl_torch.data.packed import Batch
 from offrl_torch.data.units import Units
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import LearnerSettings, Share, Widths
+from offrl_torch.engine.settings import Defaults, LearnerSettings, Share, Widths
 from offrl_torch.engine.trainer import Learner, Update
 from offrl_torch.linear.models import ModelSet, Objective, best_policy
 from offrl_torch.linear.tabular import TabularBasis, logits
@@ -59,7 +59,7 @@ class ModelBasedSettings(ModelSettings, LearnerSettings):
 class ModelBased(Learner):
     schema = ModelBasedSettings
     settings: ModelBasedSettings
-    discrete_defaults: ClassVar[dict[str, Any]] = {"regularisation": 0.0}
+    defaults: ClassVar[Defaults] = {"discrete": {"regularisation": 0.0}}
     closed_forms = ("tabular",)
     estimator = ModelEstimator
     compile_from = 3_000

@@ -4,7 +4,7 @@ With a network, φ is its last hidden layer. The policy is then an actor, which 
 """
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from offrl_torch.data.packed import Batch
 from offrl_torch.data.timing import with_clock
 from offrl_torch.data.units import step_noise
 from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.engine.settings import Defaults
 from offrl_torch.nets.ensembles import MLP, frozen_copy, track
 from offrl_torch.nets.policy import Policy
 from offrl_torch.nets.roles import Critic
@@ -33,8 +34,6 @@ class PEVISettings(FQISettings):
     """The weight of the bonus, in units of the noise of one step's return. By default 5, or 3 for a network."""
     push: NonNegativeFloat = 1.0
     """For a network, how hard the policy's own actions are also pushed down directly, in bonuses."""
-    regularisation: NonNegativeFloat = 0.0
-    """The weight of the actor's distance from the logged action. For a network over continuous actions it is 1."""
 
 
 class LastLayerBonus(nn.Module):
@@ -67,7 +66,8 @@ class LastLayerBonus(nn.Module):
         chosen = features * sample.actions.T[..., None] if self.discrete else features
         spectrum, axes = torch.linalg.eigh((chosen.mT @ features).cpu().double() * size / len(sample.rows))
         self.root.copy_(axes * (spectrum.clamp(min=0) + 1).rsqrt()[:, None])
-        self.typical.copy_(self(sample.observations, sample.actions).mean())
+        widths = elliptical_bonus(features, self.root)
+        self.typical.copy_((widths.T * sample.actions).sum(-1).mean() if self.discrete else widths.mean())
 
     def _features(self, observations: Tensor, actions: Tensor | None) -> Tensor:
         given = None if self.discrete or actions is None else actions[None, None]
@@ -77,23 +77,24 @@ class LastLayerBonus(nn.Module):
 class PEVI(FQI):
     schema = PEVISettings
     settings: PEVISettings
+    defaults: ClassVar[Defaults] = {
+        "actor": {"start": "best", "steps": 24_000, "actor_lr": 1e-4, "push": 3.0, "regularisation": 1.0}
+    }
 
     def __init__(self, data: Dataset, **settings: Any) -> None:
         super().__init__(data, **settings)
-        if not self.exact and not self.discrete and "regularisation" not in settings:
-            self.settings = self.settings.model_copy(update={"regularisation": 1.0})
         beta = (5.0 if self.exact else 3.0) if self.settings.beta is None else self.settings.beta
         self.beta, self.has_actor = beta * step_noise(self.data, self.settings.gamma), True
 
     def build(self) -> None:
         super().build()
         if not self.exact:
-            self.width = LastLayerBonus(self.critic)
+            self.width, self.compile_from = LastLayerBonus(self.critic), self.compile_from // 2
             self._refresh()
 
     def after(self, done: int) -> None:
         super().after(done)
-        if not self.exact and done % max(math.ceil(self.steps / REFRESHES), 10) == 0:
+        if not self.exact and done > self.critic_from and done % max(math.ceil(self.steps / REFRESHES), 10) == 0:
             self._refresh()
 
     def critic_loss(self, batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:
@@ -102,6 +103,7 @@ class PEVI(FQI):
         with torch.no_grad():
             actions = self.actor(batch.observations).mode()
             widths = self.width(batch.observations, actions) * (PUSHED_WIDTH / self.width.typical).clamp(max=1)
+            widths = widths * self.behaviour.weights(batch)
         pushed = widths * self.critic(batch.observations, actions).clamp(min=self.low)
         lead = relative_pessimism(pushed, widths * values.clamp(min=self.low))
         return loss / 2 + self.settings.push * self.beta / self.units.scale * lead, metrics

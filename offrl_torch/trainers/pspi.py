@@ -5,7 +5,7 @@ Lagrangian of Eq 40, β·(pessimism term) + ½·Ê(f; π_k).
 """
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import NonNegativeFloat
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.engine.settings import Defaults
 from offrl_torch.linear.pessimism import Penalty, lagrangian
 from offrl_torch.nets.ensembles import track
 from offrl_torch.objectives.bellman import minimax_bellman_loss, regression_loss
@@ -30,6 +31,9 @@ class PSPISettings(MinimaxSettings):
 class PSPI(MinimaxIteration):
     schema = PSPISettings
     settings: PSPISettings
+    defaults: ClassVar[Defaults] = MinimaxIteration.defaults | {
+        "actor": {"start": "best", "steps": 24_000, "eta": 0.08, "beta": 20.0}
+    }
 
     def build(self) -> None:
         super().build()

@@ -21,12 +21,11 @@ from offrl_torch.nets.fitted import FittedCritic
 from offrl_torch.nets.linear import thetas
 from offrl_torch.nets.policy import Output, Policy
 from offrl_torch.nets.roles import Critic
+from offrl_torch.trainers.cloning import CLEAR_GAP, CLONING_LR, CLONING_SHARE, behaviour
 from offrl_torch.trainers.linear_mirror import LinearMirror
 from offrl_torch.trainers.mirror import ActorMirror, Mirror, SoftmaxMirror, TableMirror
 
-CLONING_SHARE = 0.1  # of the run
 ACTOR_SHARE = 0.2  # of each round, with continuous actions
-CLONING_LR = 3e-3
 ROUNDS, TABLE_ROUNDS = 30, 200
 
 
@@ -35,12 +34,12 @@ class SoftIterationSettings(LearnerSettings):
     """The number of mirror steps. By default 30, or 200 for tables. A closed form's round is one update."""
     eta: PositiveFloat = 0.15
     """The mirror step, in units of the critics' typical gap between actions."""
-    start: Literal["logged", "uniform"] = "logged"
-    """The first iterate: a clone of the logged behaviour, or uniform as in the survey."""
+    start: Literal["logged", "best", "uniform"] = "logged"
+    """The first iterate: a clone of the logs, a clone of their best episodes, or uniform as in the survey."""
     output: Output = "greedy"
     """The last iterate's most likely action (greedy), samples of it (last), or the survey's mixture of iterates."""
     regularisation: NonNegativeFloat = 0.0
-    """The weight of KL(π ‖ the logged policy) in each step, in units of the critics' typical gap between actions."""
+    """The weight of KL(π ‖ the first iterate) in each step, in units of the critics' typical gap between actions."""
     lr: PositiveFloat = 5e-4
     """The critic's first learning rate. Every rate falls to 0, so that the last iterate is not a noisy one."""
     actor_lr: PositiveFloat | None = None
@@ -60,8 +59,8 @@ class SoftIteration(Learner):
 
     def __init__(self, data: Dataset, **settings: Any) -> None:
         super().__init__(data, **settings)
-        if self.settings.regularisation and self.settings.start != "logged":
-            raise ValueError("regularisation draws the policy to its first iterate, so it needs start=logged")
+        if self.settings.regularisation and self.settings.start == "uniform":
+            raise ValueError("regularisation draws the policy to its first iterate, so it needs start=logged or best")
         if self.features and not self.discrete and self.settings.output != "greedy":
             raise ValueError("a linear policy over continuous actions is greedy: use output=greedy, or net=mlp")
 
@@ -77,15 +76,16 @@ class SoftIteration(Learner):
 
     def build(self) -> None:
         settings = self.settings
-        clones = settings.start == "logged"
-        self.register_buffer("plan", torch.tensor(self._plan(clones * int(CLONING_SHARE * self.steps), absorb=clones)))
+        clones = settings.start != "uniform"
+        earliest = int(CLONING_SHARE[settings.start] * self.steps)
+        self.register_buffer("plan", torch.tensor(self._plan(earliest, absorb=clones)))
         self.register_buffer("eta", torch.zeros((), device=self.device))
         self.register_buffer("gaps", torch.zeros((), device=self.device))
         self.cloning, self.length, self.fitting, _ = self.plan.tolist()
         self.critic_steps = math.ceil((self.steps - self.cloning) * self.fitting / self.length)
         if self.exact:
-            self.basis = self.make_basis()
-            first = self.basis.clone(np.ones(len(self.data))) if clones else np.zeros(self.basis.size)
+            self.basis, self.behaviour = self.make_basis(), behaviour(self, settings.start, None)
+            first = self.basis.clone(self.behaviour.each) if clones else np.zeros(self.basis.size)
         anchor = settings.eta * settings.regularisation
         if self.features:
             self.critic = Critic(Coefficients.holding(np.zeros((1, self.basis.size))), self.discrete)
@@ -94,7 +94,9 @@ class SoftIteration(Learner):
         self.critic = self.make_critic(members=self.members, layer_norm=True)
         actor = self.make_actor(with_std=True, layer_norm=True)
         self.critic.net.scale_outputs(0.0)
-        cloning = Adam(actor, lr=CLONING_LR, decay_steps=self.cloning)
+        if not self.exact:
+            self.behaviour = behaviour(self, settings.start, actor)
+        cloning = Adam(actor, self.behaviour, lr=CLONING_LR, decay_steps=self.cloning)
         if isinstance(actor.net, Table):
             mu = torch.from_numpy(self.basis.table(self.basis.constant)).float().to(self.device)
             self.mirror = TableMirror(actor, cloning, anchor, mu)
@@ -129,10 +131,13 @@ class SoftIteration(Learner):
 
     def stage(self, step: int) -> Update:
         if step < self.cloning:
-            return self.mirror.clone
+            return self.clone
         if (step - self.cloning) % self.length >= self.fitting:
             return self.improve
         return self.solve if self.exact else self.update
+
+    def clone(self, batch: Batch) -> Metrics:
+        return {"loss/clone": self.mirror.cloning.minimise(self.behaviour.cloning_loss(self.mirror.actor, batch))}
 
     def solve(self, batch: Batch) -> Metrics:
         policy, floor = self.mirror.chances(), min(self.range[0], 0.0)  # an unlogged action might also end the episode
@@ -145,7 +150,7 @@ class SoftIteration(Learner):
 
     def improve(self, batch: Batch) -> Metrics:
         assert isinstance(self.mirror, ActorMirror)
-        return self.mirror.improve(self.critic, self.eta, batch)
+        return self.mirror.improve(self.critic, self.eta, self.behaviour.own(batch))
 
     def after(self, done: int) -> None:
         if done == self.cloning:
@@ -156,8 +161,8 @@ class SoftIteration(Learner):
         if position + 1 == self.fitting:
             with torch.no_grad():
                 self.gaps += self.mirror.gap(self.critic, self.packed.spread(self.packed.rows))
-            gap = (self.gaps / len(self.mirror.history)).clamp(min=len(self.data) ** -0.5)  # less is sampling noise
-            self.eta.copy_(self.settings.eta / gap)
+            noise = max(len(self.data) ** -0.5, CLEAR_GAP * (self.settings.start == "best"))
+            self.eta.copy_(self.settings.eta / (self.gaps / len(self.mirror.history)).clamp(min=noise))
         if position + 1 == self.length:
             self.mirror.step(self.critic.net.member(0), self.eta)
 

@@ -18,6 +18,7 @@ from torch import Tensor
 from offrl_torch.data.packed import Batch
 from offrl_torch.data.units import occupancy_scale, step_noise
 from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.engine.settings import Defaults
 from offrl_torch.nets.ensembles import track
 from offrl_torch.nets.fitted import FittedCritic
 from offrl_torch.nets.policy import Policy
@@ -39,7 +40,7 @@ class WeightGameSettings(MinimaxSettings):
 
 class WeightGame(MinimaxIteration):
     settings: WeightGameSettings
-    discrete_defaults: ClassVar[dict[str, Any]] = {"eta": 0.5, "lr": 1e-3}
+    defaults: ClassVar[Defaults] = {"discrete": {"eta": 0.5, "lr": 1e-3}}
     centred: bool  # whether t is the mean weight, or 0
     penalty: Tensor  # λ
     centre: Tensor  # t
@@ -50,7 +51,8 @@ class WeightGame(MinimaxIteration):
 
     def build(self) -> None:
         super().build()
-        self.least_penalty = self.settings.beta / math.sqrt(len(self.data))
+        # Where few episodes are like the best, that behaviour's own τ is large, and would pay λ many times over.
+        self.least_penalty = self.settings.beta * float(self.behaviour.each.mean()) / math.sqrt(len(self.data))
         self.register_buffer("penalty", torch.tensor(self.least_penalty, device=self.device))
         self.register_buffer("centre", torch.tensor(float(self.centred), device=self.device))
         gamma = self.settings.gamma

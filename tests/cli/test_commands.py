@@ -14,22 +14,9 @@ from tasks import empirical, same_weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import offrl_torch as offrl
-from offrl_torch.cli import main
 from offrl_torch.envs import gridworld
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs `offrl ...` in an empty folder, and gives its status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["offrl", *shlex.split(line)])
-        return main(), *capsys.readouterr()
-
-    return run
 
 
 def result(folder):
@@ -132,6 +119,13 @@ def test_ctrl_c_saves_and_a_new_process_resumes_bit_for_bit(tmp_path):
         ("train out=run resume=true algo=iql", "another algo"),
         ("train out=mistyped resume=true", "no run to resume"),
         ("train resume=true", "out is missing"),
+        ("train hydra/launcher=joblib", "add --multirun"),
+        ("train -m seed=0,1 hydra/launcher=ray", "unknown launcher"),
+        ("train -m seed=0,1 hydra.launcher.jobs=2", "cannot read the settings"),
+        ("train -m seed=0,0", "list each value once"),
+        ("train -m seed=0,1 stpes=5", "did you mean 'steps'"),
+        ("train -m seed=0,1 dataset=gridworld out=run", "never overwritten"),
+        ("tune dataset=gridworld candidates=[psip]", "unknown learner"),
         ("evaluate", "checkpoint is missing"),
         ("evaluate checkpoint=nothing", "does not exist"),
         ("evaluate checkpoint=run/config.yaml", "not written by offrl_torch"),

@@ -1,0 +1,132 @@
+"""The simulator's scores of final policies, when every contestant gets the same time.
+
+    python benchmarks/quality.py                                       the tasks and contestants of quality/local.yaml
+    python benchmarks/quality.py --config benchmarks/quality/official.yaml
+    python benchmarks/quality.py 'tasks=[cartpole-mixed]' 'contestants=[bc,"pspi:beta=2"]' seeds=5
+
+A contestant is a learner with optional settings, or one of d3rlpy's. Each finished run is kept in results/, so a
+rerun makes only the missing ones, and `run=false` reports those that are there.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import peers
+import torch
+from omegaconf import OmegaConf
+from quality_report import report
+from quality_tasks import Rule, task
+
+import offrl_torch as offrl
+from offrl_torch.storage import write_atomically
+
+HERE = Path(__file__).parent
+CURVE_EPISODES = 3
+CONTINUOUS_ONLY = ("d3rlpy/td3bc", "d3rlpy/iql")
+Job = dict[str, Any]
+
+
+def vectors(data: offrl.Dataset, observations: np.ndarray) -> np.ndarray:
+    """What d3rlpy's networks read."""
+    space = data.observation_space
+    return (
+        np.eye(space.n, dtype="f")[observations] if isinstance(space, gym.spaces.Discrete) else observations.astype("f")
+    )
+
+
+def write_arrays(data: offrl.Dataset, path: Path) -> None:
+    space = data.action_space
+    discrete = isinstance(space, gym.spaces.Discrete)
+    np.savez(
+        path,
+        observations=vectors(data, data.observations),
+        actions=data.actions if discrete else data.actions.astype("f"),
+        rewards=data.rewards.astype("f"),
+        terminals=data.terminations,
+        timeouts=data.truncations & ~data.terminations,
+        bounds=space.n if discrete else [space.low, space.high],
+    )
+
+
+def load(path: Path, data: offrl.Dataset) -> Rule:
+    if path.suffix != ".pt":
+        return offrl.load_policy(path)
+    script, space = torch.jit.load(path), data.action_space
+
+    @torch.no_grad()
+    def act(observations: np.ndarray) -> np.ndarray:
+        actions = script(torch.from_numpy(vectors(data, observations))).numpy()
+        return (
+            np.eye(space.n)[actions] if isinstance(space, gym.spaces.Discrete) else actions.clip(space.low, space.high)
+        )
+
+    return act
+
+
+def result_path(job: Job) -> Path:
+    name = f"{job['contestant']}, seed {job['seed']}.json".replace("/", " ").replace(":", " ")
+    budget = f"{job['seconds']}s-{job['steps']}steps-{job['cores']}cores"
+    return HERE / "results/quality" / budget / job["task"].replace("/", "-") / name
+
+
+def run(job: Job) -> None:
+    problem, peer = task(job["task"]), job["contestant"].startswith("d3rlpy/")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "job.json").write_text(json.dumps(job))
+        if peer:
+            write_arrays(problem.data, folder / "arrays.npz")
+        python, worker = (peers.python("d3rlpy"), "train_d3rlpy.py") if peer else (sys.executable, "train_ours.py")
+        threads = {"OMP_NUM_THREADS": str(job["cores"])}
+        ended = subprocess.run(
+            [python, HERE / "workers" / worker, folder], env=os.environ | threads, capture_output=True
+        )
+        if ended.returncode:
+            return print(f"{job} failed:\n{ended.stderr.decode()}", file=sys.stderr)
+        points = json.loads((folder / "points.json").read_text())
+        for point, path in zip(points, sorted(folder.glob("policy*")), strict=True):
+            episodes = job["episodes"] if point is points[-1] else CURVE_EPISODES
+            point["scores"] = problem.scores(load(path, problem.data), episodes)
+    write_atomically(result_path(job), json.dumps(job | {"points": points}).encode())
+    print(f"{job['task']}, {job['contestant']}, seed {job['seed']}: {np.mean(points[-1]['scores']):.1f}", flush=True)
+
+
+def jobs(config: Any) -> list[Job]:
+    """Seed by seed, so that a run that is cut short still has whole rows."""
+    budget = {name: config[name] for name in ("seconds", "steps", "cores", "episodes")}
+    return [
+        {"task": name, "contestant": contestant, "seed": seed, **budget}
+        for seed in range(max(config.seeds, config.peer_seeds))
+        for contestant in config.contestants
+        for name in config.tasks
+        if seed < (config.peer_seeds if contestant.startswith("d3rlpy/") else config.seeds)
+        if not (contestant in CONTINUOUS_ONLY and isinstance(task(name).data.action_space, gym.spaces.Discrete))
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--config", type=Path, default=HERE / "quality/local.yaml")
+    parser.add_argument("overrides", nargs="*", help="name=value, for any name in the config")
+    options = parser.parse_args()
+    config = OmegaConf.merge(OmegaConf.load(HERE / "quality/local.yaml"), OmegaConf.load(options.config))
+    OmegaConf.set_struct(config, True)
+    config.merge_with_dotlist(options.overrides)
+    planned = jobs(config)
+    if config.run:
+        with ThreadPoolExecutor(config.jobs) as pool:
+            list(pool.map(run, [job for job in planned if not result_path(job).exists()]))
+    report([json.loads(path.read_text()) for path in map(result_path, planned) if path.exists()], config)
+
+
+if __name__ == "__main__":
+    main()

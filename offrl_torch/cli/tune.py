@@ -1,0 +1,43 @@
+"""offrl tune"""
+
+from pathlib import Path
+
+import yaml
+
+from offrl_torch import storage
+from offrl_torch.cli import config as configs
+from offrl_torch.cli import judging, launching
+from offrl_torch.cli.config import Config
+from offrl_torch.cli.job import Job
+from offrl_torch.evaluation.tuning import Search
+from offrl_torch.report import results
+
+OWN = ("holdout", "horizon", "level", "method", "checkpoints", "patience", "threads", "estimator")
+
+
+def run(arguments: list[str]) -> None:
+    own, arguments = launching.split(arguments)
+    config = configs.compose("tune", arguments)
+    out = configs.out_folder(config, "tune")
+    search = _search(config, out)
+    launch = launching.Launch(own, search.options.threads, "joblib" if search.parallel else "basic")
+    arguments = [*(each for each in arguments if not each.startswith("out=")), f"out={out.resolve()}"]
+    with search.claimed():
+        question = {"dataset": configs.dataset_section(config, search.data), "gamma": search.gamma}
+        storage.write_atomically(out / configs.RUN_CONFIG, yaml.safe_dump(question).encode())
+        done = search.finished()
+        failed = launch.run([Job(name, "tune", arguments) for name in search.recipes if name not in done], out)
+        tuning = search.conclude(search.finished(), failed, progress=True)
+        result = {"logged": results.logged(search.data), "ranking": results.ranking(tuning), "failed": failed}
+        judging.publish(result, tuning, out, f"Tuning on {search.data.name}")
+    print(f"The chosen policy is in {out}. Next:\n  {configs.invocation('export', checkpoint=out)}")
+
+
+def work(name: str, arguments: list[str]) -> None:
+    config = configs.compose("tune", arguments)
+    _search(config, Path(config["out"])).train(name)
+
+
+def _search(config: Config, out: Path) -> Search:
+    own = {name: config[name] for name in OWN if config[name] is not None}
+    return Search(configs.dataset(config), config["candidates"], out, configs.shared_settings(config) | own)

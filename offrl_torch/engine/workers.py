@@ -1,0 +1,58 @@
+"""What the jobs of a sweep or a tuning share: a folder that remembers its question, and a fixed number of threads."""
+
+import json
+import re
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from offrl_torch import storage
+from offrl_torch.data.sharing import sharing
+from offrl_torch.engine.run_folder import locked
+
+PLAN = "plan.json"
+SHARED = ".shared"
+LONGEST_NAME = 120
+
+
+def folder_name(algo: str, settings: dict[str, Any]) -> str:
+    name = re.sub(r"[^\w.=+-]+", "_", "-".join([algo, *(f"{name}={value}" for name, value in settings.items())]))
+    return name if len(name) <= LONGEST_NAME else f"{name[:LONGEST_NAME]}-{zlib.crc32(name.encode()):08x}"
+
+
+@contextmanager
+def planned(folder: Path, plan: dict[str, Any]) -> Iterator[None]:
+    """Holds a folder of jobs. Finished jobs are reused, so a rerun may add entries to the plan but change none."""
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file, and the jobs need a folder")
+    if any(folder.glob("[!.]*")) and not (folder / PLAN).is_file():
+        raise ValueError(f"{folder} exists and is never overwritten: choose another out")
+    with locked(folder):
+        plan = json.loads(json.dumps({"format": 1, **plan}))
+        before = json.loads((folder / PLAN).read_bytes()) if (folder / PLAN).is_file() else {}
+        for name, value in plan.items():
+            if before.get(name, value) != value:
+                raise ValueError(f"{folder} holds jobs with other {name} ({before[name]}): choose another out")
+        storage.write_atomically(folder / PLAN, json.dumps(before | plan, indent=2).encode())
+        try:
+            yield
+        finally:
+            shutil.rmtree(folder / SHARED, ignore_errors=True)
+
+
+@contextmanager
+def working(threads: int, shared: Path | None = None) -> Iterator[None]:
+    """Rounding depends on the number of threads, so it is the same wherever a job runs."""
+    before = torch.get_num_threads()
+    try:
+        torch.set_num_threads(threads)
+        with threadpool_limits(threads), sharing(shared) if shared else nullcontext():
+            yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,185 @@
+"""Trains several candidates, and picks one on the episodes that all of them set aside."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import joblib
+from pydantic import Field, PositiveInt
+
+from offrl_torch.data.dataset import Dataset
+from offrl_torch.data.provenance import FEWEST_CLUSTERS
+from offrl_torch.engine import workers as jobs
+from offrl_torch.engine.run_folder import RunFolder, load_policy
+from offrl_torch.engine.settings import Checked, LearnerSettings, unknown_setting
+from offrl_torch.engine.watching import progress_bar
+from offrl_torch.evaluation import candidates as specs
+from offrl_torch.evaluation import ranking
+from offrl_torch.evaluation.estimate import Estimate, Verdict
+from offrl_torch.evaluation.ranking import Ranking, rank
+from offrl_torch.evaluation.stopping import best_checkpoint, chosen_among
+from offrl_torch.nets.policy import Policy
+from offrl_torch.trainers.pspi import PSPI
+
+CHOSEN = "chosen.safetensors"  # in a candidate's folder, once it is finished
+JUDGED_WITH = ("gamma", "seed", "net", "features", "device", "horizon", "level")
+
+
+class TuningSettings(Checked):
+    method: str = "auto"
+    """How `rank` orders the candidates."""
+    checkpoints: PositiveInt = 1
+    """How many evenly spaced checkpoints of each network are judged. 1 takes the final policy."""
+    patience: PositiveInt | None = None
+    """Stop a candidate after this many judged checkpoints without a new best."""
+    threads: PositiveInt = 1
+    """Of each candidate's training."""
+    estimator: dict[str, Any] = Field(default_factory=dict)
+    """Settings of the estimator that judges."""
+
+
+@dataclass(frozen=True)
+class Tuning(Ranking):
+    """A ranking with its policies. The winner's interval and verdict allow for its having been chosen."""
+
+    policies: dict[str, Policy]
+    failed: dict[str, str]  # the candidates that gave no policy, each with the cause
+
+    def __repr__(self) -> str:
+        return f"Tuning(best={self.best!r}, verdict={self.verdict!r}, order={self.order}, failed={self.failed})"
+
+    @property
+    def policy(self) -> Policy:
+        return self.policies[self.best]
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.estimates[self.best]
+
+    @property
+    def verdict(self) -> Verdict:
+        """Anything but "better" means that no candidate was shown to beat the logged policy."""
+        return self.estimate.verdict
+
+
+class Search:
+    """A tuning in its parts, so that any launcher can `train` the candidates. It checks everything before any does."""
+
+    def __init__(
+        self, data: Dataset, candidates: Sequence[specs.Spec] | None, out: Path | None, settings: dict[str, Any]
+    ) -> None:
+        self.data, self.out, self.options = data, out, TuningSettings.among(settings)
+        self.shared = {name: value for name, value in settings.items() if name not in TuningSettings.model_fields}
+        known = [*LearnerSettings.model_fields, "features", "horizon", "level"]
+        if unknown := [name for name in self.shared if name not in known]:
+            raise unknown_setting(unknown[0], [*known, *TuningSettings.model_fields, "workers"])
+        if self.options.patience and self.options.patience >= self.options.checkpoints:
+            raise ValueError("patience counts judged checkpoints, so it must be less than checkpoints")
+        self.judging = {name: self.shared[name] for name in JUDGED_WITH if name in self.shared} | self.options.estimator
+        ranking.check(self.options.method, self.judging)
+        if common := [name for name in specs.COMMON if name in self.options.estimator]:
+            raise ValueError(f"{common[0]} must be the same in training and judging: give it to tune itself")
+        if self.judging.get("independent"):
+            raise ValueError("independent=true would judge the candidates on the episodes that they were trained on")
+        probe = PSPI(data, **{name: value for name, value in self.shared.items() if name not in ("horizon", "level")})
+        if not probe.aside.any():
+            raise ValueError(
+                f"tune judges candidates on episodes set aside, which needs holdout above 0 and {FEWEST_CLUSTERS} "
+                f"episodes or groups. The dataset has {data.clusters.max() + 1}"
+            )
+        self.recipes = specs.recipes(specs.grid(probe) if candidates is None else candidates, self.shared)
+        self.parallel = not probe.exact and probe.device.type == "cpu"  # else starting workers costs more than it saves
+        self.gamma, self.function_class = probe.settings.gamma, probe.identity().get("features")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        shared = {name: value for name, value in self.shared.items() if name not in ("features", "device")}
+        options = self.options.model_dump(
+            exclude={"threads"} if self.options.checkpoints > 1 else {"threads", "method", "estimator"}
+        )
+        plan = {"data": self.data.fingerprint, "settings": shared | options, "features": self.function_class}
+        with jobs.planned(self.out, plan) if self.out else nullcontext():
+            yield
+
+    def folder(self, name: str) -> Path | None:
+        return self.out and self.out / "candidates" / name
+
+    def finished(self) -> dict[str, Policy]:
+        paths = {name: folder / CHOSEN for name in self.recipes if (folder := self.folder(name))}
+        function = features if callable(features := self.shared.get("features")) else None
+        return {name: load_policy(path, function) for name, path in paths.items() if path.is_file()}
+
+    def train(self, name: str) -> Policy:
+        (method, settings), options, folder = self.recipes[name], self.options, self.folder(name)
+
+        def score(policy: Policy) -> float:
+            return rank({name: policy}, self.data, options.method, progress=False, **self.judging).scores[name]
+
+        policy = best_checkpoint(method(self.data, **settings), score, options.checkpoints, options.patience, folder)
+        if folder:
+            policy.save(folder / CHOSEN)
+        return policy
+
+    def conclude(self, policies: dict[str, Policy], failed: dict[str, str], progress: bool | None) -> Tuning:
+        """One that is shown to beat the logged policy goes before any that is not."""
+        if not policies:
+            raise ValueError("every candidate failed. " + " ".join(f"{name}: {why}." for name, why in failed.items()))
+        policies = {name: policies[name] for name in self.recipes if name in policies}
+        found = rank(policies, self.data, self.options.method, progress=progress, **self.judging)
+        order = sorted(found.order, key=lambda name: found.estimates[name].verdict != "better")
+        count = sum(policy.provenance.choices for policy in policies.values() if policy.provenance)
+        chosen = {name: chosen_among(policies[name], count) for name in order}
+        if self.out:
+            chosen[order[0]].save(RunFolder(self.out).product("policy"))
+        scores = {name: found.scores[name] for name in order}
+        return Tuning(
+            scores, {name: found.estimates[name] for name in order}, found.method, found.level, chosen, failed
+        )
+
+
+def tune(
+    data: Dataset,
+    candidates: Sequence[specs.Spec] | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    progress: bool | None = None,
+    **settings: Any,
+) -> Tuning:
+    """A candidate is a learner's name or class, or a dict of `algo` and its settings. By default, a small grid.
+
+    `settings` are those of `TuningSettings`, those that every learner has, and `horizon` and `level`. With `out`, a
+    rerun skips the finished candidates and resumes the others. `workers` are processes: by default networks on a
+    CPU get as many as the cores allow.
+    """
+    search = Search(data, candidates, None if out is None else Path(out).expanduser(), settings)
+    if workers is not None and (not isinstance(workers, int) or workers < 1):
+        raise ValueError(f"workers={workers!r} is not valid: give a whole number above 0")
+    with search.claimed(), tempfile.TemporaryDirectory() as scratch:
+        policies = search.finished()
+        pending = [name for name in search.recipes if name not in policies]
+        fitting = max(joblib.cpu_count() // search.options.threads, 1) if search.parallel else 1
+        count = max(min(workers or fitting, len(pending)), 1)
+        pool = joblib.Parallel(count, batch_size=1, return_as="generator", mmap_mode="c")
+        answers = pool(joblib.delayed(_attempt)(search, name, Path(scratch) if count > 1 else None) for name in pending)
+        failed: dict[str, str] = {}
+        with progress_bar("tune", 0, len(pending), progress) as show:
+            for done, (name, answer) in enumerate(zip(pending, answers, strict=True), 1):
+                if isinstance(answer, Policy):
+                    policies[name] = answer
+                else:
+                    failed[name] = answer
+                show(done, name)
+        return search.conclude(policies, failed, progress)
+
+
+def _attempt(search: Search, name: str, shared: Path | None) -> Policy | str:
+    try:
+        with jobs.working(search.options.threads, shared):
+            return search.train(name)
+    except Exception as error:  # whatever ends one candidate must not lose the others
+        return str(error) or type(error).__name__

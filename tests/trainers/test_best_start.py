@@ -1,0 +1,46 @@
+"""Starting from the best logged episodes."""
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box
+from tasks import SMALL, one_step
+
+import offrl_torch as offrl
+from offrl_torch.data.codec import Codec
+from offrl_torch.data.merit import shortfalls
+
+
+def below(data):
+    return shortfalls(data, Codec.fit(data))
+
+
+def test_shortfalls_are_in_standard_deviations_of_the_transitions():
+    ends = [False, False, True, True]  # returns of 1 and 5, over three steps and one: the spread is √3
+    data = offrl.Dataset.from_arrays(np.zeros(4), np.zeros(4), [1.0, 0, 0, 5], np.zeros(4), ends)
+    assert below(data) == pytest.approx([(0.91 * 4) / 3**0.5] * 3 + [0])  # the 97th percentile is 0.91 of the way
+    assert not below(one_step(np.arange(5.0), np.full(5, 7.0))).any()
+
+
+def test_a_rare_hard_start_is_not_held_against_an_episode():
+    rng = np.random.default_rng(0)
+    hard, skill = np.arange(2000) < 40, rng.integers(2, size=2000)
+    found = below(one_step(skill, skill - 50.0 * hard, hard[:, None] * 1.0))
+    assert found == pytest.approx(2.0 * (1 - skill), abs=0.15)
+
+
+@pytest.mark.parametrize("name", ["PSPI", "PEVI", "BiLevel"])
+def test_the_first_policy_is_the_best_loggers_where_a_clone_blends_them(name):
+    rng = np.random.default_rng(0)
+    states, skilled = rng.uniform(-1, 1, (3000, 1)), rng.random(3000) < 0.3
+    actions = np.where(skilled[:, None], 0.7 * states, -0.7 * states) + 0.05 * rng.normal(size=states.shape)
+    data = one_step(actions, skilled * 1.0, states, action_space=Box(-1, 1, (1,)))
+    still = {"actor_lr": 1e-12, **SMALL}
+    best, blend = (getattr(offrl, name)(data, start=start, **still).fit(900) for start in ("best", "logged"))
+    assert best.act([[-0.8], [0.5]])[:, 0] == pytest.approx([-0.56, 0.35], abs=0.04)
+    assert blend.act([0.8]) < 0.1
+
+
+def test_a_table_starts_from_the_weighted_counts():
+    data = one_step(np.arange(100) % 2, np.arange(100) % 2 * 1.0)  # action 0 falls two deviations short
+    policy = offrl.PSPI(data, start="best", output="last", eta=1e-9, rounds=1, holdout=0).fit()
+    assert policy.probs(0) == pytest.approx(np.array([np.exp(-2), 1]) / (1 + np.exp(-2)), abs=1e-3)
