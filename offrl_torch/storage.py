@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +14,10 @@ import safetensors.torch
 import torch
 
 FORMAT_VERSION = 3  # each version so far only added to the one before
+
+
+class DamagedError(ValueError):
+    """A file is not as it was written."""
 
 
 class Stored(NamedTuple):
@@ -33,19 +39,30 @@ def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
+        with naming(path), partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, f"cannot write {path}: {error.strerror}") from error
+        with naming(path):
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """The system's error for a full disk names no file."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, f"cannot write {path}: {error.strerror}") from error
+
+
 def save(path: Path, stored: Stored) -> None:
-    tensors = {name: value.detach().cpu().contiguous().clone() for name, value in stored.tensors.items()}
+    tensors = {
+        name: value.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for name, value in stored.tensors.items()
+    }
     description = json.dumps(stored.description)
     header = {"offrl_format": str(FORMAT_VERSION), "description": description, "sha256": _digest(tensors, description)}
     write_atomically(path, safetensors.torch.save(tensors, header))
@@ -57,17 +74,18 @@ def load(path: Path) -> Stored:
             header = file.metadata() or {}
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is damaged, or was not written by offrl_torch: {error}") from error
-    if "offrl_format" not in header:
-        raise ValueError(f"{path} was not written by offrl_torch")
-    if header["offrl_format"] not in map(str, range(1, FORMAT_VERSION + 1)):
+        raise DamagedError(f"{path} is damaged, or was not written by offrl_torch: {error}") from error
+    version, description = header.get("offrl_format", ""), header.get("description", "")
+    if not version.isdecimal() or not int(version):
+        raise DamagedError(f"{path} is damaged, or was not written by offrl_torch")
+    if int(version) > FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format version {header['offrl_format']}, and this release reads up to {FORMAT_VERSION}: "
-            "upgrade offrl_torch"
+            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}: upgrade offrl_torch. "
+            "If this release wrote it, it is damaged"
         )
-    if header.get("sha256") != _digest(tensors, header.get("description", "")):
-        raise ValueError(f"{path} is damaged: its checksum does not match its contents")
-    return Stored(tensors, json.loads(header["description"]))
+    if header.get("sha256") != _digest(tensors, description):
+        raise DamagedError(f"{path} is damaged: its checksum does not match its contents")
+    return Stored(tensors, json.loads(description))
 
 
 def _digest(tensors: dict[str, torch.Tensor], description: str) -> str:

@@ -159,9 +159,10 @@ def manual(command: str, arguments: list[str]) -> str:
         text += (files(CONFIGS) / f"{part}.yaml").read_text("utf-8") if f"- {part}" in text else ""
     lines = [text, *(f"{group}: {', '.join(_options(group))}" for group in GROUPS if f"- {group}:" in text)]
     if chosen := [argument for argument in arguments if argument.startswith("algo=")]:
-        from offrl_torch.engine.settings import CASES  # pydantic would slow every other --help
+        from offrl_torch.engine.settings import CASES  # these would slow every other --help
+        from offrl_torch.trainers import registry
 
-        method = getattr(offrl_torch, compose(command, chosen)["algo"]["trainer"])
+        method = registry.trainer(compose(command, chosen)["algo"]["trainer"])
         homes = dict.fromkeys((*SHARED, *GROUPS), "") | {"hidden": "net."}
         lines.append("")
         for name, default, about in method.schema.documented():

@@ -38,10 +38,8 @@ def _choices(argument: str) -> tuple[str, list[str]]:
     """What Hydra's grammar cannot read, such as an odd path, is one value."""
     name, value = configs.split(argument)
     with suppress(HydraException):
-        if (
-            name not in ("out", "threads")
-            and (override := OverridesParser.create().parse_override(argument)).is_sweep_override()
-        ):
+        override = OverridesParser.create().parse_override(argument)
+        if override.is_sweep_override() and name not in ("out", "threads"):
             return name, list(override.sweep_string_iterator())
     return name, [value]
 

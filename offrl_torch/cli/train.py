@@ -10,7 +10,6 @@ from typing import Any
 import yaml
 from pydantic import NonNegativeInt, PositiveInt
 
-import offrl_torch
 from offrl_torch import storage
 from offrl_torch.cli import config as configs
 from offrl_torch.cli.config import Config
@@ -23,6 +22,7 @@ from offrl_torch.engine.workers import working
 from offrl_torch.evaluation.rollouts import rollout
 from offrl_torch.nets.policy import Policy
 from offrl_torch.report import results, terminal
+from offrl_torch.trainers import registry
 
 CURVE_EPISODES = 3
 
@@ -84,7 +84,7 @@ def run(arguments: list[str]) -> None:
 
 def _trainer(config: Config, resume: bool) -> Trainer[Any]:
     """Makes the cheap checks before the data are read."""
-    method, settings = getattr(offrl_torch, config["algo"]["trainer"]), configs.settings(config, "algo")
+    method, settings = registry.trainer(config["algo"]["trainer"]), configs.settings(config, "algo")
     method = getattr(method, "estimator", method) if config["policy"] else method
     settings |= {"horizon": config["horizon"]} if config["horizon"] is not None else {}
     method.schema.parse(settings)
@@ -111,15 +111,12 @@ def _resumed(config: Config, given: list[str]) -> Config:
         if "algo" not in given:
             raise ValueError(f"{out} holds no run to resume. To start one there, name its algo")
         return config
-    if (
-        not all(isinstance(before.get(group), dict) for group in configs.GROUPS)
-        or before["algo"].get("trainer") not in offrl_torch.__all__
-    ):
+    if not all(isinstance(before.get(group), dict) for group in configs.GROUPS):
         raise ValueError(f"{out} holds no run of `offrl train`. A tuning goes on when its command is typed again")
-    if "algo" in given and config["algo"]["trainer"] != before["algo"]["trainer"]:
-        raise ValueError(f"cannot resume {out}: it was started with another algo ({before['algo']['trainer']})")
+    if "algo" in given and config["algo"]["trainer"] != before["algo"].get("trainer"):
+        raise ValueError(f"cannot resume {out}: it was started with another algo ({before['algo'].get('trainer')})")
     if not before.get("policy"):
-        schema = getattr(offrl_torch, before["algo"]["trainer"]).schema
+        schema = registry.trainer(before["algo"].get("trainer")).schema
         before["algo"] = {name: value for name, value in ONCE_FIXED.items() if name in schema.model_fields} | before[
             "algo"
         ]

@@ -92,7 +92,7 @@ class Codec:
         """The number of discrete actions, or of continuous dimensions."""
         return len(self.labels) or len(self.low)
 
-    @property
+    @cached_property
     def states(self) -> int:
         """The number of discrete observations; 0 for a Box."""
         return int(self.observation_space.n) if isinstance(self.observation_space, Discrete) else 0
@@ -141,7 +141,7 @@ class Codec:
             columns.refuse("actions", actions, ~np.isin(actions, self.labels), "is not among the dataset's actions")
             return np.searchsorted(self.labels, actions).astype(np.float32)[:, None]
         half = self._half_range
-        return ((actions.reshape(len(actions), len(half)) - (self.low + self.high) / 2) / half).astype(np.float32)
+        return ((actions.reshape(len(actions), len(half)) - self._middle) / half).astype(np.float32)
 
     def decode_observations(self, encoded: np.ndarray) -> np.ndarray:
         rows = (self.mean + self.std * encoded).reshape(len(encoded), *self.observation_space.shape or ())
@@ -154,7 +154,7 @@ class Codec:
 
     def unscale_actions(self, encoded: np.ndarray) -> np.ndarray:
         """Flat continuous actions in the user's units, wherever they lie."""
-        return (self.low + self.high) / 2 + encoded * self._half_range
+        return self._middle + encoded * self._half_range
 
     def action_vectors(self, actions: np.ndarray) -> np.ndarray:
         """Raw actions as float64 rows: one-hot, or flat in the user's units."""
@@ -174,7 +174,11 @@ class Codec:
         states = self.encode_observations(observations)
         return apart * (states == np.arange(self.states)) if self.states else states
 
-    @property
+    @cached_property
+    def _middle(self) -> np.ndarray:
+        return (self.low + self.high) / 2
+
+    @cached_property
     def _half_range(self) -> np.ndarray:
         return np.where(self.high > self.low, (self.high - self.low) / 2, 1)
 

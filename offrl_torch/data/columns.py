@@ -1,5 +1,6 @@
 """Checks on one column of a log. Each error names the column, the row and the cause."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,7 @@ def is_image(space: Space[Any]) -> bool:
 
 def chunks(array: np.ndarray) -> list[slice]:
     """Of its rows, each few enough that float64 scratch memory stays small."""
-    size = max(NUMBERS_AT_ONCE // max(int(np.prod(array.shape[1:])), 16), 1)
+    size = max(NUMBERS_AT_ONCE // max(math.prod(array.shape[1:]), 16), 1)
     return [slice(at, at + size) for at in range(0, len(array), size)]
 
 

@@ -1,5 +1,6 @@
 """All that a run needs to go on as if it had never stopped. A checkpoint also holds the policy of its moment."""
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from offrl_torch import storage
@@ -20,13 +21,10 @@ def save(trainer: "Trainer[Any]", run: RunFolder, done: int, product: Fitted) ->
 
 
 def restore(trainer: "Trainer[Any]", run: RunFolder) -> int:
-    """Loads the newest checkpoint, if there is one, and returns the number of updates made."""
-    if not (found := run.checkpoints()):
+    """Loads the newest whole checkpoint, if there is one, and returns the number of updates made."""
+    stored, damaged = run.newest_checkpoint()
+    if stored is None:
         return 0
-    try:
-        stored = storage.load(found[-1])
-    except ValueError as error:
-        raise ValueError(f"{error}. Move it away to resume from the checkpoint before it") from error
     before, done = stored.description["run"], int(stored.description["step"])
     if "episodes set aside" not in before and trainer.aside.any():
         raise ValueError(f"cannot resume {run.path}: format 1 set no episodes aside. Pass holdout=0")
@@ -38,6 +36,9 @@ def restore(trainer: "Trainer[Any]", run: RunFolder) -> int:
             raise ValueError(f"cannot resume {run.path}: it was started with another {name}{change}")
     if done > trainer.steps:
         raise ValueError(f"cannot resume {run.path} with steps={trainer.steps}: it has made {done} already")
+    for path, cause in damaged.items():
+        warnings.warn(f"{cause}. It is set aside, and the run goes on from step {done}", stacklevel=1)
+        path.replace(path.with_suffix(".damaged"))
     state, tensors = stored.under("trainer/"), trainer.state_dict(keep_vars=True)
     for name, tensor in tensors.items():
         tensor.data = state[name].to(tensor.device)  # unlike load_state_dict, this lets a buffer have grown

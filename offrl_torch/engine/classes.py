@@ -16,9 +16,13 @@ FOURIER_COUNT = 192
 SAMPLE = 4096
 
 
-def choose(net: str, codec: Codec, given: Given | None) -> str:
+def choose(net: str, codec: Codec, given: Given | None, has_encoder: bool) -> str:
     """tabular, linear, mlp or cnn. The linear class of finite spaces, without features, is the table."""
     finite = codec.discrete and codec.states > 0
+    if has_encoder:
+        if codec.states or given is not None or net not in ("auto", "mlp"):
+            raise ValueError("an encoder goes in front of net=mlp, on Box observations and without features")
+        return "mlp"
     if given is not None:
         if net not in ("auto", "linear"):
             raise ValueError(f"features are for net=linear, not net={net}")

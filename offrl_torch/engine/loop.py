@@ -51,7 +51,7 @@ def train(
             done = checkpoints.restore(trainer, run)
             run.start()
             hooks.started(run.path)
-            write = stack.enter_context(curve_writer(run.path, done))
+            write = curve_writer(run.path, done)
         stop = stack.enter_context(stop_requests(enabled=run is not None))
         with progress_bar(type(trainer).__name__, done, trainer.steps, progress) as show:
             steps: dict[Update, Step] = {}
@@ -74,15 +74,14 @@ def train(
                 milestone = done % save_every == 0 or done == trainer.steps
                 if done % log_every and not milestone:
                     continue
-                losses = guard.read(metrics, done, last=done == trainer.steps)
+                losses, metrics = guard.read(metrics, done, last=done == trainer.steps), {}
                 if run and write and not guard.strikes:
                     product = trainer.delivered()
-                    write(losses | _observed(trainer, trainer.curves, product), done)
+                    watched = _observed(trainer, hooks.monitor, product) if milestone else {}
+                    write(losses | _observed(trainer, trainer.curves, product) | watched, done)
                     if milestone or time.monotonic() - saved_at > SAVE_SECONDS:
                         checkpoints.save(trainer, run, done, product)
                         saved_at = time.monotonic()
-                    if milestone:
-                        write(_observed(trainer, hooks.monitor, product), done)
         product = trainer.delivered()
         if run and done < trainer.steps:
             guard.read(metrics, done, last=True)

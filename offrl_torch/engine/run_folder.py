@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
+from torch import nn
 
 from offrl_torch import storage
 from offrl_torch.nets.features import FeatureFunction, Features
@@ -50,12 +51,26 @@ class RunFolder:
             yield
 
     def start(self) -> None:
-        """Marks the folder as a run's."""
+        """Marks the folder as a run's, and clears what a killed process left half written."""
         (self.path / "checkpoints").mkdir(exist_ok=True)
+        for partial in (*self.path.glob(".*.partial"), *self.path.glob("checkpoints/.*.partial")):
+            partial.unlink()
 
     def checkpoints(self) -> list[Path]:
         """Oldest first."""
         return sorted((self.path / "checkpoints").glob("step-*.safetensors"))
+
+    def newest_checkpoint(self) -> tuple[storage.Stored | None, dict[Path, str]]:
+        """The newest whole one, and what is wrong with each that is newer."""
+        damaged: dict[Path, str] = {}
+        for path in reversed(self.checkpoints()):
+            try:
+                return storage.load(path), damaged
+            except storage.DamagedError as error:
+                damaged[path] = str(error)
+        if damaged:
+            raise ValueError(f"{next(iter(damaged.values()))}, and the run has no older checkpoint that is whole")
+        return None, damaged
 
     def save_checkpoint(self, step: int, stored: storage.Stored) -> None:
         storage.save(self.path / "checkpoints" / f"step-{step:010d}.safetensors", stored)
@@ -67,28 +82,37 @@ class RunFolder:
         return self.path / f"{kind}.safetensors"
 
 
-def load_policy(path: str | os.PathLike[str], features: FeatureFunction | None = None) -> Policy:
+def load_policy(
+    path: str | os.PathLike[str], features: FeatureFunction | None = None, encoder: nn.Module | None = None
+) -> Policy:
     """From a saved policy, a checkpoint or a run folder. An unfinished run gives its newest checkpoint's.
 
-    Code is never stored, so a policy that was fitted on your own `features` function needs it again.
+    Code is never stored, so a policy that was fitted on your own `features` function or `encoder` needs it again.
+    The encoder gives only the code: its trained weights are in the file.
     """
-    return _load(path, Policy, LinearPolicy, features)
+    return _load(path, Policy, LinearPolicy, features, encoder)
 
 
-def load_critic(path: str | os.PathLike[str], features: FeatureFunction | None = None) -> FittedCritic:
+def load_critic(
+    path: str | os.PathLike[str], features: FeatureFunction | None = None, encoder: nn.Module | None = None
+) -> FittedCritic:
     """As `load_policy`, for what an estimator fits."""
-    return _load(path, FittedCritic, LinearCritic, features)
+    return _load(path, FittedCritic, LinearCritic, features, encoder)
 
 
 def _load(
-    path: str | os.PathLike[str], plain: type[Product], linear: type[Product], function: FeatureFunction | None
+    path: str | os.PathLike[str],
+    plain: type[Product],
+    linear: type[Product],
+    function: FeatureFunction | None,
+    encoder: nn.Module | None,
 ) -> Product:
     stored = storage.load(file := _locate(path, plain.kind))
     if plain.kind not in stored.description:
         raise ValueError(f"{file} holds no {plain.kind}")
     if "features" in stored.description:
-        return linear.restore(stored, features=Features.restore(stored, function))
-    return plain.restore(stored)
+        return linear.restore(stored, features=Features.restore(stored, function, encoder))
+    return plain.restore(stored, encoder)
 
 
 def _locate(path: str | os.PathLike[str], kind: str) -> Path:

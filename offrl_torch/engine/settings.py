@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 Share = Annotated[float, Field(gt=0, le=1)]
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 Defaults = dict[Literal["discrete", "actor", "tabular"], dict[str, Any]]
+CODE = ("features", "encoder")  # what every trainer takes beside its settings
 ONCE_FIXED = {"holdout": 0, "start": "logged"}  # what stored runs from before these settings did
 CASES = {"discrete": "discrete actions", "actor": "a network over continuous actions", "tabular": "a table"}
 

@@ -23,6 +23,7 @@ from offrl_torch.engine.settings import Defaults, Settings
 from offrl_torch.linear.basis import Basis
 from offrl_torch.linear.dense import DenseBasis
 from offrl_torch.linear.tabular import TabularBasis
+from offrl_torch.nets.encoders import Encoder
 from offrl_torch.nets.ensembles import Ensemble, Shape, cpu_has_bf16
 from offrl_torch.nets.fitted import Fitted, FittedCritic
 from offrl_torch.nets.policy import Policy
@@ -49,7 +50,9 @@ class Trainer(nn.Module, Generic[Product]):
     matches_in_bf16: ClassVar[bool] = False  # whether its results were measured to match fp32's
     closed_forms: ClassVar[tuple[str, ...]] = ()  # the classes for which `solve` takes the place of `update`
 
-    def __init__(self, data: Dataset, *, features: classes.Given | None = None, **settings: Any) -> None:
+    def __init__(
+        self, data: Dataset, *, features: classes.Given | None = None, encoder: nn.Module | None = None, **settings: Any
+    ) -> None:
         super().__init__()
         if not isinstance(data, Dataset):
             raise ValueError(f"data must be a Dataset, from load_dataset or from_arrays, not {type(data).__name__}")
@@ -58,7 +61,8 @@ class Trainer(nn.Module, Generic[Product]):
         self.data = data = data.select(~self.aside) if self.aside.any() else data
         self.codec = Codec.fit(data)
         self.discrete = self.codec.discrete
-        self.kind = classes.choose(self.settings.net, self.codec, features)
+        self.kind = classes.choose(self.settings.net, self.codec, features, encoder is not None)
+        self.encoder = None if encoder is None else Encoder(encoder, self.codec.observation_space.shape or ())
         self.tabular, self.exact = self.kind == "tabular", self.kind in self.closed_forms
         cases = {"discrete": self.discrete, "actor": not (self.discrete or self.exact), "tabular": self.tabular}
         special = {name: value for case, own in self.defaults.items() if cases[case] for name, value in own.items()}
@@ -68,7 +72,7 @@ class Trainer(nn.Module, Generic[Product]):
         linear = self.exact and not self.tabular
         if linear and self.codec.mask and isinstance(self, Learner):
             raise ValueError("a linear closed form cannot respect a mask of allowed actions: use net=mlp")
-        self.codec = self.codec.pooled() if self.kind == "cnn" else self.codec
+        self.codec = self.codec.pooled() if self.kind == "cnn" or (self.encoder and self.codec.image) else self.codec
         self.features = classes.features(data, self.codec, features, self.settings.seed) if linear else None
         self.device = devices.resolve("cpu" if linear else self.settings.device)
         self.horizon: int | None = getattr(self.settings, "horizon", None)
@@ -150,7 +154,8 @@ class Trainer(nn.Module, Generic[Product]):
     def identity(self) -> dict[str, Any]:
         """What must not change when a run is resumed."""
         settings = self.settings.model_dump(mode="json", exclude={"steps", "device", "compile", "precision", "net"})
-        function_class = {"tabular": self.tabular, "net": self.kind}
+        function_class: dict[str, Any] = {"tabular": self.tabular, "net": self.kind}
+        function_class["encoder"] = self.encoder and [list(weight.shape) for weight in self.encoder.weights.values()]
         if self.features:
             function_class["features"] = classes.digest(self.features, self.data)
         data = {"dataset": self.source.fingerprint, "episodes set aside": int(self.aside.sum())}
@@ -174,7 +179,11 @@ class Trainer(nn.Module, Generic[Product]):
         codec = self.codec
         inputs = codec.input_size + takes_actions * codec.action_size
         shape = {"hidden": self.settings.hidden, **shape} | ({"hidden": ()} if self.kind == "linear" else {})
-        shape |= {"image": codec.observation_space.shape if self.kind == "cnn" else (), "mask": codec.mask}
+        shape |= {
+            "image": codec.observation_space.shape if self.kind == "cnn" else (),
+            "mask": codec.mask,
+            "encoder": self.encoder,
+        }
         kind: Any = "tabular" if self.tabular else "mlp"
         return Shape(kind, codec.states, inputs, outputs, **shape).build(self.bf16).to(self.device)
 

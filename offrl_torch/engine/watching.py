@@ -1,5 +1,6 @@
 """A run and the person watching it: the progress bar, TensorBoard curves and Ctrl-C."""
 
+import os
 import signal
 import threading
 import time
@@ -7,9 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from offrl_torch import storage
 
 
 @contextmanager
@@ -32,19 +36,28 @@ def progress_bar(name: str, done: int, total: int, shown: bool | None) -> Iterat
         yield show
 
 
-@contextmanager
-def curve_writer(folder: Path, done: int) -> Iterator[Callable[[dict[str, float], int], None]]:
-    """TensorBoard drops what an earlier process logged after step `done`, so no step shows twice."""
-    from torch.utils.tensorboard import SummaryWriter  # slow to import, and only runs with a folder need it
+def curve_writer(folder: Path, done: int) -> Callable[[dict[str, float], int], None]:
+    """TensorBoard drops what an earlier process logged after step `done`, so no step shows twice.
 
-    with SummaryWriter(str(folder), purge_step=done + 1 if done else 0) as writer:
+    It reads files in the order of their names. SummaryWriter names them by the clock, which two machines may disagree
+    on, and writes from a thread, which hides a full disk.
+    """
+    from tensorboard.compat.proto.event_pb2 import Event, SessionLog  # only runs with a folder need these
+    from tensorboard.summary.writer.record_writer import RecordWriter
 
-        def write(curves: dict[str, float], step: int) -> None:
-            for name, value in curves.items():
-                writer.add_scalar(name, value, step)
-            writer.flush()
+    earlier = [int(path.name.split(".")[3]) + 1 for path in folder.glob("events.out.tfevents.[0-9]*")]
+    path = folder / f"events.out.tfevents.{max([int(time.time()), *earlier])}.{os.getpid()}"
 
-        yield write
+    def append(**event: Any) -> None:
+        with storage.naming(path), path.open("ab") as file:
+            RecordWriter(file).write(Event(wall_time=time.time(), **event).SerializeToString())
+
+    def write(curves: dict[str, float], step: int) -> None:
+        append(step=step, summary={"value": [{"tag": name, "simple_value": value} for name, value in curves.items()]})
+
+    append(file_version="brain.Event:2")
+    append(step=done + 1 if done else 0, session_log={"status": SessionLog.START})
+    return write
 
 
 @contextmanager

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from offrl_torch.engine.settings import CODE
 from offrl_torch.engine.trainer import Learner
 from offrl_torch.engine.workers import folder_name
 from offrl_torch.trainers.registry import learner
 
 Spec = str | type[Learner] | Mapping[str, Any]
-COMMON = ("gamma", "holdout", "horizon", "features")  # all answer one question, and set the same episodes aside
+COMMON = ("gamma", "holdout", "horizon", *CODE)  # all answer one question, and set the same episodes aside
 
 
 def _degrees(algo: str, *betas: float) -> list[Spec]:
@@ -52,8 +53,8 @@ def recipes(specs: Sequence[Spec], shared: dict[str, Any]) -> dict[str, Recipe]:
         method = learner(algo := own.pop("algo"))
         if common := [name for name in COMMON if name in own]:
             raise ValueError(f"{common[0]} must be the same for every candidate: give it to tune itself")
-        known = {name: value for name, value in shared.items() if name in (*method.schema.model_fields, "features")}
-        method.schema.parse({name: value for name, value in (known | own).items() if name != "features"})
+        known = {name: value for name, value in shared.items() if name in (*method.schema.model_fields, *CODE)}
+        method.schema.parse({name: value for name, value in (known | own).items() if name not in CODE})
         name = folder_name(algo if isinstance(algo, str) else method.__name__.lower(), dict(sorted(own.items())))
         if name in found:
             raise ValueError(f"the candidate {name} is listed twice")

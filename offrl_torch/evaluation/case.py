@@ -11,7 +11,7 @@ from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.episodes import PolicyFunction
 from offrl_torch.data.units import possible_range
-from offrl_torch.engine.settings import Checked
+from offrl_torch.engine.settings import CODE, Checked
 from offrl_torch.evaluation import propensities
 from offrl_torch.evaluation.findings import Finding, Interval
 from offrl_torch.evaluation.importance import Episodes
@@ -62,7 +62,7 @@ class Case:
 
     def fit(self, method: type[Estimator], policy: Candidate, data: Dataset | None = None, **own: Any) -> Estimator:
         """On the case's data, unless a part of them is given."""
-        known = {*method.schema.model_fields, "features", *method.arguments}
+        known = {*method.schema.model_fields, *CODE, *method.arguments}
         given = self.question.model_dump() | self.settings | own
         estimator = method(data or self.data, policy, **{name: given[name] for name in known if name in given})
         shares = estimator.exact and data is None and not own

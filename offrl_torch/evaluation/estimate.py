@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from offrl_torch.data.dataset import Dataset
-from offrl_torch.engine.settings import unknown_setting
+from offrl_torch.engine.settings import CODE, unknown_setting
 from offrl_torch.evaluation import auto, fitted, sampled, tails
 from offrl_torch.evaluation.case import Candidate, Case, Question
 from offrl_torch.evaluation.findings import Finding, Interval
@@ -89,7 +89,7 @@ def checked(method: str, settings: dict[str, Any]) -> tuple[Question, dict[str, 
     estimator = ESTIMATORS.get(method, ModelEstimator if method == "auto" else FQE)
     fields = estimator.schema.model_fields
     own = {name: value for name, value in settings.items() if name not in Question.model_fields}
-    if unknown := [name for name in own if name not in (*fields, "features", *estimator.arguments)]:
+    if unknown := [name for name in own if name not in (*fields, *CODE, *estimator.arguments)]:
         raise unknown_setting(unknown[0], [*Question.model_fields, *fields])
     estimator.schema.among(own)
     question = Question.among(settings)

@@ -30,7 +30,9 @@ def best_checkpoint(
     scores: dict[int, float] = {}
     for path in sorted(out.glob("judged/step-*.json")) if out else ():
         step, scores[step] = (facts := json.loads(path.read_bytes()))["step"], facts["score"]
-        policies[step] = load_policy(path.with_suffix(".safetensors"))
+        policies[step] = load_policy(
+            path.with_suffix(".safetensors"), encoder=trainer.encoder.module if trainer.encoder else None
+        )
 
     def updated(done: int) -> None:
         if done * points // trainer.steps > (done - 1) * points // trainer.steps and done not in scores:

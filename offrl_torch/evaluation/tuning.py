@@ -15,7 +15,7 @@ from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.provenance import FEWEST_CLUSTERS
 from offrl_torch.engine import workers as jobs
 from offrl_torch.engine.run_folder import RunFolder, load_policy
-from offrl_torch.engine.settings import Checked, LearnerSettings, unknown_setting
+from offrl_torch.engine.settings import CODE, Checked, LearnerSettings, unknown_setting
 from offrl_torch.engine.watching import progress_bar
 from offrl_torch.evaluation import candidates as specs
 from offrl_torch.evaluation import ranking
@@ -26,7 +26,7 @@ from offrl_torch.nets.policy import Policy
 from offrl_torch.trainers.pspi import PSPI
 
 CHOSEN = "chosen.safetensors"  # in a candidate's folder, once it is finished
-JUDGED_WITH = ("gamma", "seed", "net", "features", "device", "horizon", "level")
+JUDGED_WITH = ("gamma", "seed", "net", *CODE, "device", "horizon", "level")
 
 
 class TuningSettings(Checked):
@@ -74,11 +74,12 @@ class Search:
     ) -> None:
         self.data, self.out, self.options = data, out, TuningSettings.among(settings)
         self.shared = {name: value for name, value in settings.items() if name not in TuningSettings.model_fields}
-        known = [*LearnerSettings.model_fields, "features", "horizon", "level"]
+        known = [*LearnerSettings.model_fields, *CODE, "horizon", "level"]
         if unknown := [name for name in self.shared if name not in known]:
             raise unknown_setting(unknown[0], [*known, *TuningSettings.model_fields, "workers"])
         if self.options.patience and self.options.patience >= self.options.checkpoints:
             raise ValueError("patience counts judged checkpoints, so it must be less than checkpoints")
+        self.code = {name: self.shared[name] for name in CODE if callable(self.shared.get(name))}
         self.judging = {name: self.shared[name] for name in JUDGED_WITH if name in self.shared} | self.options.estimator
         ranking.check(self.options.method, self.judging)
         if common := [name for name in specs.COMMON if name in self.options.estimator]:
@@ -93,15 +94,15 @@ class Search:
             )
         self.recipes = specs.recipes(specs.grid(probe) if candidates is None else candidates, self.shared)
         self.parallel = not probe.exact and probe.device.type == "cpu"  # else starting workers costs more than it saves
-        self.gamma, self.function_class = probe.settings.gamma, probe.identity().get("features")
+        self.gamma, self.function_class = probe.settings.gamma, [probe.identity().get(name) for name in CODE]
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        shared = {name: value for name, value in self.shared.items() if name not in ("features", "device")}
+        shared = {name: value for name, value in self.shared.items() if name not in (*CODE, "device")}
         options = self.options.model_dump(
             exclude={"threads"} if self.options.checkpoints > 1 else {"threads", "method", "estimator"}
         )
-        plan = {"data": self.data.fingerprint, "settings": shared | options, "features": self.function_class}
+        plan = {"data": self.data.fingerprint, "settings": shared | options, "features or encoder": self.function_class}
         with jobs.planned(self.out, plan) if self.out else nullcontext():
             yield
 
@@ -110,8 +111,7 @@ class Search:
 
     def finished(self) -> dict[str, Policy]:
         paths = {name: folder / CHOSEN for name in self.recipes if (folder := self.folder(name))}
-        function = features if callable(features := self.shared.get("features")) else None
-        return {name: load_policy(path, function) for name, path in paths.items() if path.is_file()}
+        return {name: load_policy(path, **self.code) for name, path in paths.items() if path.is_file()}
 
     def train(self, name: str) -> Policy:
         (method, settings), options, folder = self.recipes[name], self.options, self.folder(name)

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from offrl_torch.nets import convolutions
+from offrl_torch.nets.encoders import Encoder
 
 FORBIDDEN = -1e30
 Module = TypeVar("Module", bound=nn.Module)
@@ -32,6 +32,7 @@ class Shape:
     members: int = 1
     image: tuple[int, ...] = ()  # the shape of the picture that an observation starts with, for convolutions
     mask: tuple[int, ...] = ()  # the columns of an observation that say which outputs are allowed actions
+    encoder: Encoder | None = None  # a user's module, which is code, and so is never stored
 
     def build(self, bf16: bool = False) -> "Ensemble":
         return MLP(self, bf16) if self.kind == "mlp" else Table(self) if self.kind == "tabular" else Coefficients(self)
@@ -135,6 +136,9 @@ class MLP(Ensemble):
             for name, values in convolutions.initial(shape.image, shape.members).items():
                 self.register_parameter(name, nn.Parameter(values))
             inputs += convolutions.size(shape.image) - math.prod(shape.image)
+        if shape.encoder:
+            shape.encoder.attach(self, shape.members)
+            inputs += shape.encoder.size - math.prod(shape.encoder.shape)
         for layer, (fan_in, fan_out) in enumerate(pairwise([inputs, *shape.hidden, shape.outputs])):
             for name, rows in (("weight", fan_in), ("bias", 1)):
                 values = torch.empty(shape.members, rows, fan_out).uniform_(-(fan_in**-0.5), fan_in**-0.5)
@@ -151,14 +155,16 @@ class MLP(Ensemble):
             x = torch.cat([(x[..., :1] == torch.arange(self.shape.states, device=x.device)).float(), x[..., 1:]], -1)
         if self.shape.image:
             x = convolutions.apply(self, self.shape.image, x, members or self.shape.members)
+        if self.shape.encoder:
+            x = self.shape.encoder.apply(self, x, members or self.shape.members)
         if actions is not None:
             x = x.unsqueeze(-3)
-            rows = max(len(x), len(actions)) if x.ndim == 4 else len(actions), *actions.shape[1:3]
+            rows = max(x.shape[0] if x.ndim == 4 else 1, actions.shape[0]), *actions.shape[1:3]
             x = torch.cat([x.expand(*rows, -1), actions.expand(*rows, -1)], -1).flatten(1, 2)
         x = x.expand(members or self.shape.members, -1, -1)
         for layer in range(self.depth):
             x = self._affine(x, layer, _bf16_product if self.bf16 and layer else torch.bmm)
-            x = (functional.layer_norm(x, x.shape[-1:]) if self.shape.layer_norm else x).relu_()
+            x = (torch.layer_norm(x, x.shape[-1:]) if self.shape.layer_norm else x).relu_()
         return x
 
     def head(self, features: Tensor) -> Tensor:
@@ -172,12 +178,12 @@ class MLP(Ensemble):
 
     def _affine(self, x: Tensor, layer: int, product: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         weight, bias = self._layer(layer)
-        if len(x) < len(weight):
-            weight, bias = weight[: len(x)], bias[: len(x)]
+        if (members := x.shape[0]) < weight.shape[0]:
+            weight, bias = weight[:members], bias[:members]
         return product(x, weight).add_(bias)
 
-    def _layer(self, index: int) -> tuple[Tensor, Tensor]:
-        return getattr(self, f"weight{index}"), getattr(self, f"bias{index}")
+    def _layer(self, index: int) -> tuple[Any, Any]:
+        return self._parameters[f"weight{index}"], self._parameters[f"bias{index}"]  # getattr is ten times slower
 
 
 @cache

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.stats import qmc
+from torch import nn
 
 from offrl_torch import storage
 from offrl_torch.data import columns
@@ -43,6 +43,8 @@ class Features:
         size = self.codec.action_size
         if self.codec.discrete:
             return np.eye(size)
+        from scipy.stats import qmc  # half a second to import
+
         unit = np.linspace(0, 1, GRID)[:, None] if size == 1 else qmc.Sobol(size, scramble=False).random(CLOUD)
         return self.codec.low + unit * (self.codec.high - self.codec.low)
 
@@ -73,10 +75,10 @@ class Features:
         return storage.Stored(tensors, {"features": described})
 
     @classmethod
-    def restore(cls, stored: storage.Stored, function: FeatureFunction | None) -> "Features":
+    def restore(cls, stored: storage.Stored, function: FeatureFunction | None, encoder: nn.Module | None) -> "Features":
         described = stored.description["features"]
         parts = [storage.Stored(stored.under(f"features{at}/"), part) for at, part in enumerate(described["layers"])]
-        if not (source := [Layer.restore(part) for part in parts] or function):
+        if not (source := [Layer.restore(part, encoder) for part in parts] or function):
             raise ValueError("this was fitted on your own features, and code is never stored: pass features= again")
         return cls(Codec.from_description(described["codec"]), source)
 

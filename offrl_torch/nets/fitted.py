@@ -1,6 +1,5 @@
 """What a finished run gives: a frozen network on the CPU that speaks the user's units, and can be stored."""
 
-import dataclasses
 import os
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -8,12 +7,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 
 from offrl_torch import storage
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.timing import with_clock
 from offrl_torch.data.units import Units
+from offrl_torch.nets.encoders import Encoder
 from offrl_torch.nets.ensembles import Ensemble, Shape
 from offrl_torch.nets.roles import Critic
 
@@ -27,7 +27,8 @@ class Fitted:
         self.net = Ensemble.of(net.shape, {name: value.cpu().clone() for name, value in net.state_dict().items()})
 
     def stored(self) -> storage.Stored:
-        description = {"codec": self.codec.describe(), "shape": dataclasses.asdict(self.net.shape), **self._facts}
+        shape = vars(self.net.shape) | {"encoder": self.net.shape.encoder is not None}
+        description = {"codec": self.codec.describe(), "shape": shape, **self._facts}
         return storage.Stored(self.net.state_dict(prefix=f"{self.kind}/"), {self.kind: description})
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -35,11 +36,19 @@ class Fitted:
         storage.save(Path(path).expanduser(), self.stored())
 
     @classmethod
-    def restore(cls, stored: storage.Stored, **more: Any) -> Self:
+    def restore(cls, stored: storage.Stored, encoder: nn.Module | None = None, **more: Any) -> Self:
         """From what `stored` gave, which may be part of a checkpoint. `more` are arguments that are not JSON."""
         facts = dict(stored.description[cls.kind])
-        net = Ensemble.of(Shape(**facts.pop("shape")), stored.under(f"{cls.kind}/"))
-        return cls(Codec.from_description(facts.pop("codec")), net, **facts, **more)
+        codec, shape = Codec.from_description(facts.pop("codec")), dict(facts.pop("shape"))
+        if shape.pop("encoder", False):
+            if encoder is None:
+                raise ValueError("this was fitted on your own encoder, and code is never stored: pass encoder= again")
+            shape["encoder"] = Encoder(encoder, codec.observation_space.shape or ())
+        try:
+            net = Ensemble.of(Shape(**shape), stored.under(f"{cls.kind}/"))
+        except RuntimeError as error:
+            raise ValueError(f"the stored weights do not fit this encoder: {' '.join(str(error).split())}") from error
+        return cls(codec, net, **facts, **more)
 
     def _encode(self, observations: np.ndarray) -> Tensor:
         return torch.from_numpy(self.codec.encode_observations(observations))

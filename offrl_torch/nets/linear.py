@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from offrl_torch import storage
 from offrl_torch.data.codec import Codec
@@ -33,9 +33,9 @@ class LinearPolicy(Policy):
         return super().stored().merged(self.features.stored(), storage.Stored(penalty, {}))
 
     @classmethod
-    def restore(cls, stored: storage.Stored, **more: Any) -> Self:
+    def restore(cls, stored: storage.Stored, encoder: nn.Module | None = None, **more: Any) -> Self:
         penalty = stored.tensors.get("penalty")
-        return super().restore(stored, penalty=None if penalty is None else penalty.numpy(), **more)
+        return super().restore(stored, encoder, penalty=None if penalty is None else penalty.numpy(), **more)
 
     def portable(self) -> Policy:
         """With finite states and actions, the same policy as a table, which needs no features to be loaded."""

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 
 from offrl_torch import storage
 from offrl_torch.data import columns
@@ -62,8 +62,8 @@ class Policy(Fitted):
         )
 
     @classmethod
-    def restore(cls, stored: storage.Stored, **more: Any) -> Self:
-        policy = super().restore(stored, **more)
+    def restore(cls, stored: storage.Stored, encoder: nn.Module | None = None, **more: Any) -> Self:
+        policy = super().restore(stored, encoder, **more)
         if record := stored.under("episodes/"):
             policy.provenance = Provenance(
                 record["digests"].numpy(), record["used"].numpy(), int(record.get("choices", 1))
@@ -101,12 +101,15 @@ class Policy(Fitted):
         """An action for one observation, or one for each of a batch. Each call counts as a step of the episode."""
         answers, single = self._answer(observations)
         self._step += 1
-        if self.codec.discrete:
+        greedy, size = self.output == "greedy", self.codec.action_size
+        if not self.codec.discrete:
+            noise = 0 if greedy else answers[:, size:] * self._rng.normal(size=(len(answers), size))
+            actions = self.codec.decode_actions(answers[:, :size] + noise)
+        elif greedy:
+            actions = self.codec.named_labels[answers.argmax(1)]
+        else:
             edges = answers.cumsum(1)
             actions = self.codec.named_labels[(edges <= self._rng.random((len(edges), 1)) * edges[:, -1:]).sum(1)]
-        else:
-            mean, std = np.split(answers, 2, 1)
-            actions = self.codec.decode_actions(mean + std * self._rng.normal(size=mean.shape))
         return actions[0] if single else actions
 
     def supported(self, observations: Any, actions: ArrayLike | None = None) -> Any:
@@ -131,10 +134,12 @@ class Policy(Fitted):
 
     def answers(self, observations: np.ndarray, steps: int | np.ndarray = 0) -> Tensor:
         """For each of `members`, at N raw observations: probabilities (M, N, A), or scaled mean and std (M, N, 2A)."""
-        steps = np.broadcast_to(np.minimum(steps, self.horizon - 1) if self.horizon else 0, len(observations))
-        size = max(ROWS_AT_ONCE // self.net.shape.members, 64)
-        chunks = [slice(at, at + size) for at in range(0, max(len(observations), 1), size)]
-        return torch.cat([self._raw_answers(observations[rows], steps[rows]) for rows in chunks], 1)
+        count, size = len(observations), max(ROWS_AT_ONCE // self.net.shape.members, 64)
+        clock = np.broadcast_to(np.minimum(steps, self.horizon - 1), count) if self.horizon else np.zeros(count, int)
+        parts = [
+            self._raw_answers(observations[at : at + size], clock[at : at + size]) for at in range(0, count or 1, size)
+        ]
+        return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 
     def encoded_answers(self, observations: Tensor, steps: Tensor | None = None) -> Tensor:
         outputs = self.net(observations)
@@ -142,8 +147,9 @@ class Policy(Fitted):
             outputs = outputs.gather(0, steps[None, :, None].expand(1, -1, outputs.shape[-1]))
         if self.codec.discrete:
             return self._chances(outputs, observations)
-        pi = distribution(outputs[-self.members :], False, self.codec.action_size)
-        return torch.cat([pi.mean, pi[-1] * (self.output != "greedy")], -1)
+        size = self.codec.action_size
+        pi = distribution(outputs[-self.members :, :, : size if self.output == "greedy" else None], False, size)
+        return torch.cat(pi, -1)
 
     def _raw_answers(self, observations: np.ndarray, steps: np.ndarray) -> Tensor:
         rows = with_clock(observations, steps) if self.codec.horizon else observations
@@ -154,7 +160,7 @@ class Policy(Fitted):
             rounds = torch.arange(len(outputs))[:, None, None]
             logits = anchored(outputs[0], (outputs * (rounds > 0)).cumsum(0), rounds, self.anchor)
         else:
-            logits = outputs.cumsum(0)
+            logits = outputs.cumsum(0) if outputs.shape[0] > 1 else outputs
         pi = Categorical(self.net.allowing(logits[-self.members :], observations))
         return pi.mode() if self.output == "greedy" else pi.mean
 
@@ -164,7 +170,8 @@ class Policy(Fitted):
             columns.refuse(
                 "observations", np.full(len(rows), "the mask"), rows[:, mask].max(1) <= 0.5, "allows no action"
             )
-        return self.answers(rows, self._step)[self._member].numpy().astype(float), single
+        with torch.inference_mode():
+            return self.answers(rows, self._step).numpy()[self._member].astype(float), single
 
 
 def anchored(first: Tensor, total: Tensor, rounds: int | Tensor, anchor: float) -> Tensor:

@@ -27,7 +27,7 @@ class BiLevel(WeightGame):
         "actor": {
             "start": "best",
             "steps": 24_000,
-            "eta": 0.05,
+            "eta": 0.03,
             "beta": 10.0,
             "correction": 0.95,
             "shift_budget": 500.0,

@@ -1,23 +1,35 @@
-"""From an `algo` name to its trainer. The names are those of the files in configs/algo."""
+"""The trainers that the files in configs/algo name. No other name leads to code, whatever a run's folder says."""
 
+from functools import cache
+from importlib import import_module
 from importlib.resources import files
 from typing import Any
 
 import yaml
 
 import offrl_torch
-from offrl_torch.engine.trainer import Learner
+from offrl_torch.engine.trainer import Learner, Trainer
 
 
-def learner(name: Any) -> type[Learner]:
-    """A subclass of Learner stands for itself."""
-    if isinstance(name, type) and issubclass(name, Learner):
-        return name
-    configs = {file.name.removesuffix(".yaml"): file for file in (files("offrl_torch.configs") / "algo").iterdir()}
-    methods = {
-        algo: getattr(offrl_torch, yaml.safe_load(file.read_bytes())["trainer"]) for algo, file in configs.items()
-    }
-    learners = {algo: method for algo, method in sorted(methods.items()) if issubclass(method, Learner)}
-    if not isinstance(name, str) or name not in learners:
-        raise ValueError(f"unknown learner {name!r}: choose from {', '.join(learners)}")
-    return learners[name]
+@cache
+def _classes() -> dict[str, str]:
+    """The name of each algo's class."""
+    configs = sorted((files("offrl_torch.configs") / "algo").iterdir(), key=lambda file: file.name)
+    return {file.name.removesuffix(".yaml"): yaml.safe_load(file.read_bytes())["trainer"] for file in configs}
+
+
+def trainer(name: Any) -> type[Trainer[Any]]:
+    """By its class's name. One that the package does not export is in the file that is named like its config."""
+    for algo, known in _classes().items():
+        if name == known:
+            return getattr(offrl_torch if name in offrl_torch.__all__ else import_module(f"{__package__}.{algo}"), name)
+    raise ValueError(f"unknown trainer {name!r}: choose from {', '.join(_classes().values())}")
+
+
+def learner(algo: Any) -> type[Learner]:
+    """By its `algo` name. A subclass of Learner stands for itself."""
+    method = trainer(_classes()[algo]) if isinstance(algo, str) and algo in _classes() else algo
+    if not (isinstance(method, type) and issubclass(method, Learner)):
+        learners = (algo for algo, name in _classes().items() if issubclass(trainer(name), Learner))
+        raise ValueError(f"unknown learner {algo!r}: choose from {', '.join(learners)}")
+    return method

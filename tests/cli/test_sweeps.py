@@ -28,7 +28,7 @@ def started(line, folder):
     while sweep.poll() is None and not RunFolder(folder).checkpoints():
         time.sleep(0.01)
     (events,) = Path(folder).glob("events.*")
-    return sweep, int(events.name.split(".")[-2])  # TensorBoard names a file for the process that writes it
+    return sweep, int(events.suffix[1:])  # the file is named for the process that writes it
 
 
 def test_a_sweep_in_one_process_gives_each_runs_weights_and_a_rerun_only_adds(command):

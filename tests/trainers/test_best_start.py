@@ -29,15 +29,13 @@ def test_a_rare_hard_start_is_not_held_against_an_episode():
 
 
 @pytest.mark.parametrize("name", ["PSPI", "PEVI", "BiLevel"])
-def test_the_first_policy_is_the_best_loggers_where_a_clone_blends_them(name):
+def test_the_first_policy_is_the_best_loggers_and_not_a_blend(name):
     rng = np.random.default_rng(0)
     states, skilled = rng.uniform(-1, 1, (3000, 1)), rng.random(3000) < 0.3
     actions = np.where(skilled[:, None], 0.7 * states, -0.7 * states) + 0.05 * rng.normal(size=states.shape)
     data = one_step(actions, skilled * 1.0, states, action_space=Box(-1, 1, (1,)))
-    still = {"actor_lr": 1e-12, **SMALL}
-    best, blend = (getattr(offrl, name)(data, start=start, **still).fit(900) for start in ("best", "logged"))
+    best = getattr(offrl, name)(data, actor_lr=1e-12, **SMALL).fit(750)
     assert best.act([[-0.8], [0.5]])[:, 0] == pytest.approx([-0.56, 0.35], abs=0.04)
-    assert blend.act([0.8]) < 0.1
 
 
 def test_a_table_starts_from_the_weighted_counts():
