@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from offrl_torch.data.dataset import Dataset as Dataset
     from offrl_torch.data.loading import load_dataset as load_dataset
     from offrl_torch.data.minari_io import to_minari as to_minari
-    from offrl_torch.engine.run_folder import load_critic as load_critic
-    from offrl_torch.engine.run_folder import load_policy as load_policy
+    from offrl_torch.engine.loading import load_critic as load_critic
+    from offrl_torch.engine.loading import load_policy as load_policy
     from offrl_torch.evaluation.description import describe as describe
     from offrl_torch.evaluation.doubly_robust import doubly_robust as doubly_robust
     from offrl_torch.evaluation.estimate import Estimate as Estimate
@@ -54,8 +54,8 @@ _HOMES = {
     "load_dataset": "data.loading",
     "collect": "data.collection",
     "Policy": "nets.policy",
-    "load_policy": "engine.run_folder",
-    "load_critic": "engine.run_folder",
+    "load_policy": "engine.loading",
+    "load_critic": "engine.loading",
     "Estimate": "evaluation.estimate",
     "evaluate": "evaluation.estimate",
     "doubly_robust": "evaluation.doubly_robust",

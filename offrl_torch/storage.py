@@ -88,6 +88,10 @@ def load(path: Path) -> Stored:
     return Stored(tensors, json.loads(description))
 
 
+def digest(stored: Stored) -> str:
+    return _digest(stored.tensors, json.dumps(stored.description))
+
+
 def _digest(tensors: dict[str, torch.Tensor], description: str) -> str:
     digest = hashlib.sha256(description.encode())
     for name, value in sorted(tensors.items()):

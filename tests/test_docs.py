@@ -2,13 +2,15 @@
 
 import re
 import shlex
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 import offrl_torch as offrl
-from offrl_torch.cli import config, main
+from offrl_torch.cli import config, main, manual
 
 ROOT = Path(__file__).parents[1]
 every_page = pytest.mark.parametrize(
@@ -29,7 +31,9 @@ def test_examples(page, tmp_path, monkeypatch):
     for line in "".join(blocks(page, "sh")).splitlines():
         monkeypatch.setattr(sys, "argv", shlex.split(line, comments=True))
         assert main() == 0, line
-    for command, line in re.findall(r"(?:offrl |scripts/)(train|evaluate)\S* (.*)", "".join(blocks(page, "bash"))):
+    for command, line in re.findall(
+        r"(?:offrl |scripts/)(train|evaluate|tune)\S* (?!-m )(.*)", "".join(blocks(page, "bash"))
+    ):
         chosen = config.compose(command, shlex.split(line, comments=True))
         if command == "train":
             getattr(offrl, chosen["algo"]["trainer"]).schema.parse(config.settings(chosen, "algo"))
@@ -39,3 +43,21 @@ def test_examples(page, tmp_path, monkeypatch):
 def test_links(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
+
+
+def test_the_guide_adds_a_method_in_one_trainer_file_and_one_config(tmp_path):
+    page, package = ROOT / "docs/adding-a-method.md", tmp_path / "offrl_torch"
+    shutil.copytree(ROOT / "offrl_torch", package)
+    shutil.copytree(ROOT / "configs", package / "configs")
+    (package / "trainers/rwr.py").write_text(blocks(page, "python")[0], "utf-8")
+    (package / "configs/algo/rwr.yaml").write_text(blocks(page, "yaml")[0])
+    (tmp_path / "logs.csv").write_text("action,reward\n" + "0,0\n0,0\n0,0\n1,1\n" * 50)
+    line = "algo=rwr algo.temperature=0.5 steps=300 out=run dataset=file dataset.path=logs.csv dataset.ends=terminated"
+    script = "from offrl_torch.cli import main; raise SystemExit(main('train'))"
+    subprocess.run([sys.executable, "-c", script, *line.split()], cwd=tmp_path, check=True)
+    assert offrl.load_policy(tmp_path / "run").act({}) == 1  # a clone takes 0
+
+
+def test_the_reference_has_every_public_name_and_the_present_settings():
+    assert not [name for name in offrl.__all__ if f"`{name}" not in (ROOT / "docs/api.md").read_text("utf-8")]
+    assert (ROOT / "docs/settings.md").read_text("utf-8") == manual.reference(), "rewrite it: see docs/development.md"

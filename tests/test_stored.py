@@ -6,11 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from stored_runs import CHOICES, ENCODER, RUNS, STATES, logs
 
 import offrl_torch as offrl
+from offrl_torch.engine.loop import Hooks
 
 STORED = Path(__file__).parent / "stored"
 ANSWERS = json.loads((STORED / "answers.json").read_text())
+RUN_ANSWERS = json.loads((STORED / "runs/answers.json").read_text())
 
 
 @pytest.mark.parametrize("name", ANSWERS)
@@ -48,3 +51,27 @@ def test_a_format_1_run_does_not_resume_as_if_it_had_set_episodes_aside(tmp_path
     data = offrl.Dataset.from_arrays(*np.ones((5, 50)))
     with pytest.raises(ValueError, match="holdout=0"):
         offrl.PSPI(data).fit(20, out=tmp_path, resume=True)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_an_unfinished_run_opens_and_goes_on_from_all_its_state(name, tmp_path):
+    shutil.copytree(STORED / "runs" / name, tmp_path, dirs_exist_ok=True)
+    trainer = RUNS[name](**{"start": "logged"} if name.startswith("v2") else {})
+    policy, before = offrl.load_policy(tmp_path, np.asarray, ENCODER), []
+    answer, observations = policy.probs if policy.codec.discrete else policy.act, trainer.source.observations[:4]
+    np.testing.assert_allclose(answer(observations), RUN_ANSWERS[name], atol=1e-5)
+
+    trainer.fit(out=tmp_path, resume=True, hooks=Hooks(started=lambda folder: before.append(trainer.product())))
+    np.testing.assert_allclose(getattr(before[0], answer.__name__)(observations), RUN_ANSWERS[name], atol=1e-5)
+    assert (tmp_path / "checkpoints/step-0000000012.safetensors").exists()
+
+
+def test_a_run_from_before_the_best_start_says_what_to_pass(tmp_path):
+    shutil.copytree(STORED / "runs/v2-pevi", tmp_path, dirs_exist_ok=True)
+    with pytest.raises(ValueError, match=r"another start \(logged, now best\)"):
+        RUNS["v2-pevi"]().fit(out=tmp_path, resume=True)
+
+
+def test_a_tuned_policy_remembers_its_rivals():
+    found = offrl.evaluate(offrl.load_policy(STORED / "v3-chosen.safetensors"), logs(STATES, CHOICES))
+    assert found.level == pytest.approx(0.975)

@@ -38,7 +38,7 @@ def main(command: str | None = None) -> int:
         if command not in COMMANDS:
             raise ValueError(f"unknown command {command!r}: choose from {', '.join(COMMANDS)}")
         if {"-h", "--help"} & set(arguments):
-            print(importlib.import_module(f"{__name__}.config").manual(command, arguments))
+            print(importlib.import_module(f"{__name__}.manual").manual(command, arguments))
         else:
             command = "sweep" if command == "train" and {*MULTIRUN} & {*arguments} else command
             importlib.import_module(f"{__name__}.{command}").run(arguments)

@@ -5,7 +5,6 @@ schema checks whatever else is set under `algo`.
 """
 
 import difflib
-import json
 import shlex
 import sys
 import time
@@ -17,7 +16,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hydra
-import yaml
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
@@ -45,7 +43,6 @@ TEXT = (
     "dataset.decimal",
     "device.name",
 )
-RUN_CONFIG = "config.yaml"
 
 
 @contextmanager
@@ -108,69 +105,11 @@ def table_options(config: Config) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
 
 
-def dataset_section(config: Config, data: "Dataset") -> Config:
-    """As a run records it: with a path that holds from any working directory."""
-    return {"path" if Path(data.name).is_absolute() else "id": data.name, **table_options(config)}
-
-
-def run_folder(path: Path) -> Path:
-    """A folder itself, or the one that holds a policy or a checkpoint."""
-    if path.is_dir():
-        return path
-    return path.parent.parent if path.parent.name == "checkpoints" else path.parent
-
-
-def of_run(path: str) -> Config | None:
-    """The config of the run or tuning that a folder is, or that a policy or a checkpoint is in."""
-    folder = run_folder(Path(path).expanduser())
-    if not (folder / RUN_CONFIG).is_file():
-        return None
-    try:
-        config = yaml.safe_load((folder / RUN_CONFIG).read_bytes())
-    except yaml.YAMLError as error:
-        raise ValueError(f"{folder / RUN_CONFIG} is not valid YAML: {' '.join(str(error).split())}") from error
-    return (
-        config if isinstance(config, dict) and isinstance(config.get("dataset"), dict) and "gamma" in config else None
-    )
-
-
-def inherited(path: str, arguments: list[str]) -> Config:
-    """The dataset and the discount of the run that a policy is from, unless the arguments name others."""
-    run, given = of_run(path), {name.partition(".")[0] for name in names_given(arguments)}
-    if not Path(path).expanduser().exists():
-        raise ValueError(f"{path} does not exist")
-    if run is None and "dataset" not in given:
-        raise ValueError(
-            f"{path} is not in the folder of an `offrl train` run, so its dataset is unknown: give dataset="
-        )
-    return {name: run[name] for name in ("dataset", "gamma") if run and name not in given}
-
-
 def invocation(command: str, **values: object) -> str:
     """A command to type next, in the form in which this one was typed."""
     script = Path(sys.argv[0])
     program = ["python", str(script.with_name(f"{command}.py"))] if script.suffix == ".py" else ["offrl", command]
     return shlex.join([*program, *(f"{name}={value}" for name, value in values.items())])
-
-
-def manual(command: str, arguments: list[str]) -> str:
-    text = (files(CONFIGS) / f"{command}.yaml").read_text("utf-8")
-    for part in ("fitting", "judging"):
-        text += (files(CONFIGS) / f"{part}.yaml").read_text("utf-8") if f"- {part}" in text else ""
-    lines = [text, *(f"{group}: {', '.join(_options(group))}" for group in GROUPS if f"- {group}:" in text)]
-    if chosen := [argument for argument in arguments if argument.startswith("algo=")]:
-        from offrl_torch.engine.settings import CASES  # these would slow every other --help
-        from offrl_torch.trainers import registry
-
-        method = registry.trainer(compose(command, chosen)["algo"]["trainer"])
-        homes = dict.fromkeys((*SHARED, *GROUPS), "") | {"hidden": "net."}
-        lines.append("")
-        for name, default, about in method.schema.documented():
-            for case, own in method.defaults.items():
-                about += f" For {CASES[case]} the default is {own[name]}." if name in own else ""
-            value = json.dumps(default, separators=(",", ":")).strip('"')
-            lines.append(f"{homes.get(name, 'algo.')}{name}={value}  # {about}")
-    return "\n".join(lines)
 
 
 def split(argument: str) -> tuple[str, str]:
@@ -184,14 +123,14 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
-def _options(group: str) -> list[str]:
+def options(group: str) -> list[str]:
     return sorted(file.name.removesuffix(".yaml") for file in (files(CONFIGS) / group).iterdir())
 
 
 def _option(group: str, value: str) -> str:
-    if value not in _options(group):
+    if value not in options(group):
         hints = {"dataset": ". For a Minari id: dataset=minari dataset.id=ID", "device": ". Or: device.name=cuda:1"}
-        raise ValueError(f"unknown {group} {value!r}: choose from {', '.join(_options(group))}{hints.get(group, '')}")
+        raise ValueError(f"unknown {group} {value!r}: choose from {', '.join(options(group))}{hints.get(group, '')}")
     return value
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from pydantic import NonNegativeInt
 
 from offrl_torch.cli import config as configs
-from offrl_torch.cli import judging
-from offrl_torch.engine.run_folder import load_policy
+from offrl_torch.cli import judging, runs
+from offrl_torch.engine.loading import load_policy
 from offrl_torch.engine.settings import Checked
 from offrl_torch.evaluation.estimate import evaluate
 from offrl_torch.report import results
@@ -22,7 +22,7 @@ def run(arguments: list[str]) -> None:
     options = Options.among(config)
     checkpoint = configs.required(config, "checkpoint", "a run folder, a checkpoint or a saved policy")
     policy = load_policy(checkpoint)
-    config |= configs.inherited(checkpoint, arguments)
+    config |= runs.inherited(checkpoint, arguments)
     out = judging.free_folder(config)
     data = configs.dataset(config)
     estimate = evaluate(policy, data, options.method, progress=True, **judging.settings(config))
@@ -33,5 +33,5 @@ def run(arguments: list[str]) -> None:
         "rollouts": results.rollouts(policy, data, env, options.episodes, estimate.gamma, seed, estimate.horizon),
         "estimate": results.estimate(estimate),
     }
-    folder = out or judging.new_folder(configs.run_folder(Path(checkpoint).expanduser()), "evaluation")
+    folder = out or judging.new_folder(runs.run_folder(Path(checkpoint).expanduser()), "evaluation")
     judging.publish(result, estimate, folder, f"{checkpoint} on {data.name}")

@@ -3,15 +3,21 @@
 import itertools
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from offrl_torch.cli import MULTIRUN, launching, train
+from offrl_torch import storage
+from offrl_torch.cli import MULTIRUN, launching, runs, train
 from offrl_torch.cli import config as configs
 from offrl_torch.cli.job import Job
+from offrl_torch.engine.loading import load_policy
+from offrl_torch.engine.run_folder import RESULT
 from offrl_torch.engine.workers import folder_name, planned
 from offrl_torch.report import results, terminal
+
+INCIDENTAL = ("out", "seed", "threads", "device", "dataset")  # in its name, without effect, or known by content
 
 
 def run(arguments: list[str]) -> None:
@@ -21,10 +27,11 @@ def run(arguments: list[str]) -> None:
     out, threads = configs.out_folder(config, "sweep"), train.Options.among(config).threads or 1
     launch, jobs = launching.Launch(own, threads, "joblib"), _jobs(choices, out.resolve())
     with planned(out, _plan(jobs)):
-        failed = launch.run([job for job in jobs if not (out / job.name / results.FILE).is_file()], out)
-        runs = {job.name: results.read(out / job.name) for job in jobs if job.name not in failed}
-        results.write(out, {"runs": runs, "failed": failed})
-    terminal.show_sweep(runs, failed)
+        failed = launch.run([job for job in jobs if not (out / job.name / RESULT).is_file()], out)
+        folders = sorted(file.parent for file in out.glob(f"*/{RESULT}"))
+        finished = {folder.name: results.read(folder) for folder in folders}
+        results.write(out, {"runs": finished, "failed": failed})
+    terminal.show_sweep(finished, failed)
     print(f"The runs are in {out}")
     if failed:
         raise ValueError(f"{len(failed)} of {len(jobs)} jobs failed. The same command with out={out} tries them again")
@@ -40,7 +47,9 @@ def _choices(argument: str) -> tuple[str, list[str]]:
     with suppress(HydraException):
         override = OverridesParser.create().parse_override(argument)
         if override.is_sweep_override() and name not in ("out", "threads"):
-            return name, list(override.sweep_string_iterator())
+            if not (values := list(override.sweep_string_iterator())):
+                raise ValueError(f"{argument} lists no value")
+            return name, values
     return name, [value]
 
 
@@ -57,13 +66,26 @@ def _jobs(choices: dict[str, list[str]], out: Path) -> list[Job]:
     return jobs
 
 
-def _plan(jobs: list[Job]) -> dict[str, object]:
-    """Each job's settings and data. Opening the data here also downloads or logs them once, and not in every worker."""
-    plan, fingerprints = dict[str, object](), dict[str, str]()
+def _plan(jobs: list[Job]) -> dict[str, dict[str, Any]]:
+    """What each job's result rests on. Opening the data here also downloads or logs them once, for all the workers."""
+    plan, fingerprints, faults = {}, dict[str, str](), []
     for job in jobs:
-        given = sorted(each for each in job.arguments if not each.startswith(("out=", "seed=", "threads=", "device")))
-        source = [each for each in given if each.startswith("dataset")]
-        if repr(source) not in fingerprints and (source or "policy" not in configs.names_given(given)):
-            fingerprints[repr(source)] = configs.dataset(configs.compose("train", source)).fingerprint
-        plan |= {f"settings for {job.name}": given, f"data for {job.name}": fingerprints.get(repr(source))}
+        facts = dict[str, Any](map(configs.split, job.arguments))
+        plan[job.name] = facts = {name: facts[name] for name in facts if not name.startswith(INCIDENTAL)}
+        try:
+            config = configs.compose("train", job.arguments)
+            config |= runs.inherited(config["policy"], job.arguments) if config["policy"] else {}
+            train.checked_settings(config)
+            if (source := repr(config["dataset"])) not in fingerprints:
+                fingerprints[source] = configs.dataset(config).fingerprint
+            facts["dataset"] = fingerprints[source]
+            facts |= {
+                name: storage.digest(load_policy(config[name]).stored())
+                for name in ("policy", "reference")
+                if config[name]
+            }
+        except ValueError as error:  # the job will fail by itself, and say why
+            faults.append(error)
+    if len(faults) == len(jobs):
+        raise faults[0]
     return plan

@@ -7,15 +7,15 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import NonNegativeInt, PositiveInt
 
-from offrl_torch import storage
 from offrl_torch.cli import config as configs
+from offrl_torch.cli import runs
 from offrl_torch.cli.config import Config
 from offrl_torch.cli.launching import PREFIXES
+from offrl_torch.engine.loading import load_policy
 from offrl_torch.engine.loop import Hooks
-from offrl_torch.engine.run_folder import RunFolder, load_policy
+from offrl_torch.engine.run_folder import RunFolder
 from offrl_torch.engine.settings import ONCE_FIXED, Checked, Settings
 from offrl_torch.engine.trainer import Trainer
 from offrl_torch.engine.workers import working
@@ -39,8 +39,8 @@ def run(arguments: list[str]) -> None:
     config = configs.compose("train", arguments)
     if resume := Options.among(config).resume:
         config = _resumed(config, configs.names_given(arguments))
-    if config["policy"] and not (resume and configs.of_run(config["out"])):
-        config |= configs.inherited(config["policy"], arguments)
+    if config["policy"] and not (resume and runs.of_run(config["out"])):
+        config |= runs.inherited(config["policy"], arguments)
     trainer = _trainer(config, resume)
     data, settings, episodes = trainer.source, trainer.settings, Options.among(config).episodes
     name, threads = type(trainer).__name__.lower(), Options.among(config).threads
@@ -48,8 +48,7 @@ def run(arguments: list[str]) -> None:
     env, began = results.environment(data), time.monotonic()
 
     def started(folder: Path) -> None:
-        resolved = yaml.safe_dump(_resolved(config, trainer), sort_keys=False)
-        storage.write_atomically(folder / configs.RUN_CONFIG, resolved.encode())
+        runs.record(folder, _resolved(config, trainer))
 
     def monitor(product: Any) -> dict[str, float]:
         if isinstance(env, str) or not episodes or not isinstance(product, Policy):
@@ -66,7 +65,7 @@ def run(arguments: list[str]) -> None:
         if isinstance(product, Policy):
             result["rollouts"] = results.rollouts(product, data, env, episodes, settings.gamma, 0, trainer.horizon)
         else:
-            result["estimate"] = results.fitted(product, name, settings.gamma)
+            result["estimate"] = results.fitted(product, name, settings.gamma) | {"episodes": trainer.data.num_episodes}
         results.write(out, result)
         terminal.show(result)
         print(f"The run is in {out}. Next:")
@@ -82,12 +81,20 @@ def run(arguments: list[str]) -> None:
         raise KeyboardInterrupt(f"{str(interrupt) or 'stopped'}. To go on: {again}") from None
 
 
+def _method(config: Config) -> Any:
+    method = registry.trainer(config["algo"].get("trainer"))
+    return getattr(method, "estimator", method) if config.get("policy") else method
+
+
+def checked_settings(config: Config) -> dict[str, Any]:
+    settings = configs.settings(config, "algo") | ({} if config["horizon"] is None else {"horizon": config["horizon"]})
+    _method(config).schema.parse(settings)
+    return settings
+
+
 def _trainer(config: Config, resume: bool) -> Trainer[Any]:
     """Makes the cheap checks before the data are read."""
-    method, settings = registry.trainer(config["algo"]["trainer"]), configs.settings(config, "algo")
-    method = getattr(method, "estimator", method) if config["policy"] else method
-    settings |= {"horizon": config["horizon"]} if config["horizon"] is not None else {}
-    method.schema.parse(settings)
+    method, settings = _method(config), checked_settings(config)
     if config["out"]:
         RunFolder(config["out"]).check(resume)
     if "policy" in inspect.signature(method).parameters:
@@ -106,7 +113,7 @@ def _trainer(config: Config, resume: bool) -> Trainer[Any]:
 def _resumed(config: Config, given: list[str]) -> Config:
     """The run's own config, with what was typed now laid over it. The engine refuses a change that matters."""
     out = configs.required(config, "out", "the folder of the run to resume")
-    before = configs.of_run(out) if Path(out).expanduser().is_dir() else None
+    before = runs.of_run(out) if Path(out).expanduser().is_dir() else None
     if before is None:  # a job script may always ask to resume; a mistyped folder must not start the default job
         if "algo" not in given:
             raise ValueError(f"{out} holds no run to resume. To start one there, name its algo")
@@ -115,11 +122,8 @@ def _resumed(config: Config, given: list[str]) -> Config:
         raise ValueError(f"{out} holds no run of `offrl train`. A tuning goes on when its command is typed again")
     if "algo" in given and config["algo"]["trainer"] != before["algo"].get("trainer"):
         raise ValueError(f"cannot resume {out}: it was started with another algo ({before['algo'].get('trainer')})")
-    if not before.get("policy"):
-        schema = registry.trainer(before["algo"].get("trainer")).schema
-        before["algo"] = {name: value for name, value in ONCE_FIXED.items() if name in schema.model_fields} | before[
-            "algo"
-        ]
+    known = _method(before).schema.model_fields
+    before["algo"] = {name: value for name, value in ONCE_FIXED.items() if name in known} | before["algo"]
     for group, _, part in (name.partition(".") for name in given):
         if group == "dataset" or not isinstance(config[group], dict):
             before[group] = config[group]
@@ -132,12 +136,12 @@ def _resumed(config: Config, given: list[str]) -> Config:
 
 def _resolved(config: Config, trainer: Trainer[Any]) -> Config:
     """With every default written out, and paths that hold from any working directory."""
-    values = trainer.settings.model_dump(mode="json")
+    values = trainer.settings.model_dump(mode="json") | {"steps": trainer.budget}
     own = {name: value for name, value in values.items() if name not in Settings.model_fields or name == "batch_size"}
     horizon = own.pop("horizon", None)
     return {
         "algo": {"trainer": config["algo"]["trainer"], **own},
-        "dataset": configs.dataset_section(config, trainer.data),
+        "dataset": runs.dataset_section(config, trainer.data),
         "net": {"kind": values["net"], "hidden": values["hidden"]},
         "device": {"name": values["device"]},
         **{name: values[name] for name in configs.SHARED},

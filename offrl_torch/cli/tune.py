@@ -2,11 +2,8 @@
 
 from pathlib import Path
 
-import yaml
-
-from offrl_torch import storage
 from offrl_torch.cli import config as configs
-from offrl_torch.cli import judging, launching
+from offrl_torch.cli import judging, launching, runs
 from offrl_torch.cli.config import Config
 from offrl_torch.cli.job import Job
 from offrl_torch.evaluation.tuning import Search
@@ -23,8 +20,8 @@ def run(arguments: list[str]) -> None:
     launch = launching.Launch(own, search.options.threads, "joblib" if search.parallel else "basic")
     arguments = [*(each for each in arguments if not each.startswith("out=")), f"out={out.resolve()}"]
     with search.claimed():
-        question = {"dataset": configs.dataset_section(config, search.data), "gamma": search.gamma}
-        storage.write_atomically(out / configs.RUN_CONFIG, yaml.safe_dump(question).encode())
+        dataset = runs.dataset_section(config, search.data)
+        runs.record(out, {"dataset": dataset, "gamma": search.gamma, "horizon": config["horizon"]})
         done = search.finished()
         failed = launch.run([Job(name, "tune", arguments) for name in search.recipes if name not in done], out)
         tuning = search.conclude(search.finished(), failed, progress=True)

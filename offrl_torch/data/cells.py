@@ -25,11 +25,16 @@ def folded(cell: Any) -> str:
 def places(name: str, values: np.ndarray, labels: Sequence[Any]) -> np.ndarray:
     """Where each value, or each row of values, is among the labels."""
     known = {folded(label): at for at, label in enumerate(labels)}
+    spelt = {label: at for at, label in enumerate(labels) if isinstance(label, str)}  # "a" and "A" may both be labels
+
+    def place(value: Any) -> int:
+        return spelt[value] if isinstance(value, str) and value in spelt else known.get(folded(value), -1)
+
     if values.dtype.kind == "O":
-        found = np.array([known.get(folded(value), -1) for value in values.tolist()], int)
+        found = np.array([*map(place, values.tolist())], int)
     else:
         kinds, which = np.unique(values, return_inverse=True, axis=0)
-        found = np.array([known.get(folded(kind), -1) for kind in kinds.tolist()], int)[which.ravel()]
+        found = np.array([*map(place, kinds.tolist())], int)[which.ravel()]
     shown = ", ".join(map(repr, labels[:8])) + ", ..." * (len(labels) > 8)
     columns.refuse(name, values, found < 0, f"is not among {shown}")
     return found

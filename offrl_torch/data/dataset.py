@@ -37,6 +37,7 @@ class Dataset:
     name: str = "arrays"
     env: EnvRecipe | None = None
     reference_returns: tuple[float, float] | None = None  # the returns that score 0 and 100
+    origin: "tuple[Dataset, np.ndarray] | None" = None  # the dataset that it was selected from, and a mask of episodes
 
     @classmethod
     def from_arrays(
@@ -152,11 +153,16 @@ class Dataset:
     def select(self, episodes: ArrayLike) -> "Dataset":
         """The given episodes, by index or by mask, in their logged order."""
         chosen = np.zeros(self.num_episodes, bool)
-        chosen[np.asarray(episodes)] = True
+        try:
+            chosen[np.asarray(episodes)] = True
+        except IndexError as error:
+            raise ValueError(f"cannot select these of {self.num_episodes} episodes: {error}") from None
         if not chosen.any():
             raise ValueError("the dataset is empty: no episode was selected")
         kept = None if self.last_rewards is None else self.last_rewards[chosen]
-        return replace(self.take(chosen[self.row_episodes]), last_rewards=kept, lone_rewards=np.zeros(0))
+        return replace(
+            self.take(chosen[self.row_episodes]), last_rewards=kept, lone_rewards=np.zeros(0), origin=(self, chosen)
+        )
 
     def take(self, rows: np.ndarray) -> "Dataset":
         """The rows of a mask, whose flags must still end every episode."""
@@ -164,7 +170,7 @@ class Dataset:
         kept: dict[str, Any] = {
             name: columns.frozen(column[rows]) for name, column in present.items() if column is not None
         }
-        return replace(self, **kept)
+        return replace(self, **kept, origin=None)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -228,3 +234,8 @@ def _propensities(array: np.ndarray, discrete: bool) -> np.ndarray:
     if discrete:
         columns.refuse("propensities", array, array > 1 + 1e-6, "is above 1, and the actions are discrete")
     return array
+
+
+def require_dataset(data: object) -> None:
+    if not isinstance(data, Dataset):
+        raise ValueError(f"data must be a Dataset, from load_dataset or from_arrays, not {type(data).__name__}")

@@ -34,6 +34,8 @@ class Agent(Protocol):
 
 
 def as_env(env: Env | str) -> Env:
+    if not isinstance(env, str | gym.Env):
+        raise ValueError(f"env must be a Gymnasium environment or its id, not {type(env).__name__}")
     return EnvRecipe(env).make() if isinstance(env, str) else env
 
 

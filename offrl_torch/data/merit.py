@@ -14,11 +14,14 @@ RIDGES = np.geomspace(1e-4, 1e4, 9)  # times the number of episodes
 def shortfalls(data: Dataset, codec: Codec) -> np.ndarray:
     """For each transition, how far its episode's return is below the best ones', in standard deviations.
 
-    What an episode's first observation predicts of its return is not the policy's doing, and is left out.
+    What an episode's first observation predicts of its return is not the policy's doing, and is left out. Nor is
+    the moment at which the logging stopped: a cut episode goes on at its own mean reward, as long as the longest.
     """
     starts = codec.state_points(data.observations[data.episode_starts])
-    merits = np.repeat(_unexplained(starts, data.episode_returns), data.episode_lengths)
-    if merits.std() <= 1e-9 * np.abs(data.episode_returns).max():
+    lengths, cut = data.episode_lengths, ~data.terminations[data.episode_starts + data.episode_lengths - 1]
+    returns = data.episode_returns * np.where(cut, lengths[cut].max(initial=1) / lengths, 1)
+    merits = np.repeat(_unexplained(starts, returns), lengths)
+    if merits.std() <= 1e-9 * np.abs(returns).max():
         return np.zeros(len(data))
     return ((np.quantile(merits, BEST) - merits) / merits.std()).clip(0, FURTHEST)
 

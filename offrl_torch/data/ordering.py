@@ -5,6 +5,7 @@ import pandas as pd
 
 from offrl_torch.data import columns
 from offrl_torch.data.parsing import Parser
+from offrl_torch.data.provenance import FEWEST_CLUSTERS
 from offrl_torch.data.roles import IDENTIFIER, Roles, key
 
 ENDS = ("terminated", "truncated")
@@ -18,6 +19,8 @@ def order(frame: pd.DataFrame, roles: Roles, parser: Parser, ends: str | None) -
         return np.arange(len(frame)), np.ones(len(frame), bool)
     names, episodes = np.unique(parser.identifiers(frame[single["episode"]]), return_inverse=True)
     episodes = np.argsort(np.lexsort([names, np.strings.str_len(names)]))[episodes]  # so that 2 is before 10
+    if "group" not in single:
+        _find_group(frame, roles, parser, episodes)
     clock = single.get("step") or single.get("timestamp")
     if not clock and len(names) < len(frame):
         raise ValueError("column step is missing, so the rows have no order: name a step or a timestamp")
@@ -55,6 +58,19 @@ def flags(
         "terminations": ended | (unmarked & (ends == "terminated")),
         "truncations": cut | (unmarked & (ends == "truncated")),
     }
+
+
+def _find_group(frame: pd.DataFrame, roles: Roles, parser: Parser, episodes: np.ndarray) -> None:
+    """An id that whole episodes share, such as a patient's. Of several, the coarsest that leaves enough groups."""
+    sizes = {}
+    for name in (name for name in roles.ignored if name and IDENTIFIER.fullmatch(key(name))):
+        ids = parser.text(frame[name])
+        whole = (ids != "").all() and ids.groupby(episodes).nunique().max() == 1
+        if whole and FEWEST_CLUSTERS <= ids.nunique() <= episodes.max():
+            sizes[name] = ids.nunique()
+    if sizes:
+        roles.single["group"] = min(sizes, key=lambda name: sizes[name])
+        roles.ignored.remove(roles.single["group"])
 
 
 def _require_single_steps(frame: pd.DataFrame, roles: Roles, parser: Parser, ends: str | None) -> None:

@@ -42,6 +42,8 @@ class Provenance(NamedTuple):
         Short episodes recur by chance, so a match alone proves nothing. It counts if the episodes come in the run's
         order, or in the run's numbers, or match far more often than chance allows.
         """
+        if data.origin and np.array_equal(episode_digests(data.origin[0])[data.origin[1]], episode_digests(data)):
+            return self.seen(data.origin[0])[data.origin[1]]
         theirs = episode_digests(data)
         seen = self.used if np.array_equal(theirs, self.digests) else self._by_count(theirs)
         return np.isin(data.clusters, data.clusters[seen])

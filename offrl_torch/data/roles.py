@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -23,6 +24,9 @@ LOOKS_LIKE = {
     "terminated": ("done", "terminal", "terminals", "terminations"),
     "truncated": ("timeout", "timeouts", "truncations"),
 }
+OUTCOME = re.compile(
+    r"(total|episode|cumulative|final)_(reward|return)|return_to_go|pscore|propensity_score|action_prob"
+)
 Chosen = Mapping[str, str | Sequence[str] | None]
 
 
@@ -40,7 +44,8 @@ class Roles:
         if unknown := sorted(set(chosen) - {*DEFAULTS, *LISTS}):
             raise ValueError(f"unknown role {unknown[0]!r}: the roles are {', '.join((*DEFAULTS, *LISTS))}")
         free = {key(name): name for name in names}
-        if twice := [name for name in names if key(name) and [*map(key, names)].count(key(name)) > 1]:
+        counts = Counter(map(key, names))
+        if twice := [name for name in names if key(name) and counts[key(name)] > 1]:
             raise ValueError(f"there are two columns named {twice[0]}")
         every = dict(free)
 
@@ -78,6 +83,13 @@ class Roles:
         roles.masks = [take(name) for name in list(free) if name.startswith("allowed_")]
         plain = (name for name in list(free) if not name.startswith("next_") and not IDENTIFIER.fullmatch(name))
         roles.observations = taken.get("observations") or [take(name) for name in plain]
+        if "observations" not in taken and (
+            known := [name for name in roles.observations if OUTCOME.fullmatch(key(name))]
+        ):
+            raise ValueError(
+                f"column {known[0]} looks like something known only after the decision: give it a role, such as "
+                "columns.propensity, or list the observations, as columns.observations=[a,b]"
+            )
         seen = [*roles.observations, *roles.masks]
         roles.following = {name: take(f"next_{key(name)}") for name in seen if f"next_{key(name)}" in free}
         if roles.following and (lacking := [name for name in seen if name not in roles.following]):

@@ -25,6 +25,12 @@ def chain(log: dict[str, Any], **spaces: Any) -> Dataset:
         return whole
     if cut.all():
         raise ValueError("every episode is one row that was cut, so nothing shows what followed: pass ends=terminated")
+    kept, dropped = whole.rewards[~cut], whole.rewards[cut]
+    if (beyond := int(((dropped < kept.min()) | (dropped > kept.max())).sum())) >= max(0.1 * len(dropped), 5):
+        raise ValueError(
+            f"the last rewards of {beyond} cut episodes lie beyond all the others, and no value could count them, "
+            "because nothing shows what followed. Mark those rows as terminated, or give the next observations"
+        )
     lasts = np.flatnonzero(ended | cut)
     alone = cut[lasts] & (whole.episode_lengths == 1)
     truncations = whole.truncations | (np.roll(cut, -1) & ~ended)

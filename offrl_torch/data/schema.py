@@ -1,5 +1,6 @@
 """Between the user's own records, nested observations and named actions, and the flat numbers of a Dataset."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -181,8 +182,8 @@ class Schema:
             return np.asarray(observations, object)
         try:
             for key in field.path:
-                if self.records:
-                    key = {cells.folded(name): name for name in observations.keys()}[cells.folded(key)]  # noqa: SIM118
+                if self.records and key not in observations.keys():  # noqa: SIM118
+                    key = _spellings(tuple(observations.keys()))[cells.folded(key)]
                 observations = observations[key]
         except (KeyError, IndexError, TypeError, AttributeError):
             raise ValueError(f"the observation lacks {field.name!r}") from None
@@ -195,6 +196,11 @@ def joint_actions(parts: list[Any]) -> tuple[Any, ...]:
     if (count := np.prod([float(len(part)) for part in parts])) > MOST_ACTIONS:
         raise ValueError(f"there are {count:,.0f} discrete actions, and the most is {MOST_ACTIONS:,}")
     return tuple(itertools.product(*parts)) if len(parts) > 1 or isinstance(parts[0], range) else tuple(parts[0])
+
+
+@functools.lru_cache(8)
+def _spellings(names: tuple[Any, ...]) -> dict[str, Any]:
+    return {cells.folded(name): name for name in names}
 
 
 def _fields(space: spaces.Space[Any], path: Path) -> Iterator[Field]:

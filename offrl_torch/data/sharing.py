@@ -38,6 +38,6 @@ def shared(array: np.ndarray) -> np.ndarray:
             np.save(partial, array)
             partial.flush()
             os.fsync(partial.fileno())
-            with suppress(FileExistsError):  # the first worker's file stays, so that all map that one
+            with suppress(OSError):  # the first worker's file stays, so that all map that one
                 os.link(partial.name, path)
-    return np.asarray(np.load(path, "c"))
+    return np.asarray(np.load(path, "c")) if path.exists() else array  # some file systems have no links

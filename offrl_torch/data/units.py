@@ -46,6 +46,13 @@ class Units:
         return self.centre + self.scale * values
 
 
+def require_finite(data: Dataset, gamma: float, steps: int | None) -> None:
+    if gamma == 1 and not steps and (cut := data.num_episodes - data.terminations.sum()):
+        raise ValueError(
+            f"gamma=1 needs every episode to terminate, but {cut} were cut: use a gamma below 1, or a horizon"
+        )
+
+
 def discounts(data: Dataset, gamma: float) -> np.ndarray:
     """γ·(1 − terminated): a terminal step has no future, and a time limit does."""
     return np.where(data.terminations, 0.0, gamma)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from offrl_torch import storage
 from offrl_torch.engine import devices
-from offrl_torch.engine.run_folder import RunFolder
-from offrl_torch.engine.settings import ONCE_FIXED
+from offrl_torch.engine.run_folder import RESULT, RunFolder
+from offrl_torch.engine.settings import ONCE_FIXED, LearnerSettings
 from offrl_torch.nets.fitted import Fitted
 
 if TYPE_CHECKING:
@@ -26,8 +26,9 @@ def restore(trainer: "Trainer[Any]", run: RunFolder) -> int:
     if stored is None:
         return 0
     before, done = stored.description["run"], int(stored.description["step"])
-    if "episodes set aside" not in before and trainer.aside.any():
-        raise ValueError(f"cannot resume {run.path}: format 1 set no episodes aside. Pass holdout=0")
+    if trainer.aside.any() and not before.get("episodes set aside"):
+        cure = "holdout=0" if isinstance(trainer.settings, LearnerSettings) else "independent=True"
+        raise ValueError(f"cannot resume {run.path}: it was started with no episodes set aside. Pass {cure}")
     before.setdefault("start", ONCE_FIXED["start"])
     before.setdefault("net", "tabular" if before["tabular"] else "mlp")  # all that format 1 had
     for name, value in trainer.identity().items():
@@ -45,5 +46,6 @@ def restore(trainer: "Trainer[Any]", run: RunFolder) -> int:
     trainer.restored(done)
     devices.set_random_state(trainer.device, stored.under("random/"))
     if done < trainer.steps:  # the newest checkpoint, not a shorter run's end, is now what the folder stands for
-        run.product(trainer.product().kind).unlink(missing_ok=True)
+        for stale in (run.path / RESULT, run.product(trainer.product().kind)):
+            stale.unlink(missing_ok=True)
     return done

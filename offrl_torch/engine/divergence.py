@@ -14,6 +14,10 @@ FAR = 10  # times the size of the possible range
 PATIENCE = 3  # log points
 
 
+class DivergedError(ValueError):
+    pass
+
+
 class Guard:
     def __init__(self, trainer: "Trainer[Any]") -> None:
         self.trainer, self.strikes = trainer, 0
@@ -39,7 +43,7 @@ class Guard:
 
 
 def _diverged(done: int, cause: str) -> ValueError:
-    return ValueError(
+    return DivergedError(
         f"training diverged by step {done}: {cause}. Try a lower learning rate, a lower gamma, or a pessimistic method "
         "such as pspi. Earlier checkpoints are kept"
     )

@@ -4,20 +4,13 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from filelock import FileLock, Timeout
-from torch import nn
 
 from offrl_torch import storage
-from offrl_torch.nets.features import FeatureFunction, Features
-from offrl_torch.nets.fitted import Fitted, FittedCritic
-from offrl_torch.nets.linear import LinearCritic, LinearPolicy
-from offrl_torch.nets.policy import Policy
 
-Product = TypeVar("Product", bound=Fitted)
 CHECKPOINTS_KEPT = 3
-LOCK = ".lock"
+LOCK, RESULT = ".lock", "result.json"
 
 
 def locked(folder: Path) -> AbstractContextManager[object]:
@@ -80,44 +73,3 @@ class RunFolder:
     def product(self, kind: str) -> Path:
         """Where the finished run keeps its "policy" or "critic"."""
         return self.path / f"{kind}.safetensors"
-
-
-def load_policy(
-    path: str | os.PathLike[str], features: FeatureFunction | None = None, encoder: nn.Module | None = None
-) -> Policy:
-    """From a saved policy, a checkpoint or a run folder. An unfinished run gives its newest checkpoint's.
-
-    Code is never stored, so a policy that was fitted on your own `features` function or `encoder` needs it again.
-    The encoder gives only the code: its trained weights are in the file.
-    """
-    return _load(path, Policy, LinearPolicy, features, encoder)
-
-
-def load_critic(
-    path: str | os.PathLike[str], features: FeatureFunction | None = None, encoder: nn.Module | None = None
-) -> FittedCritic:
-    """As `load_policy`, for what an estimator fits."""
-    return _load(path, FittedCritic, LinearCritic, features, encoder)
-
-
-def _load(
-    path: str | os.PathLike[str],
-    plain: type[Product],
-    linear: type[Product],
-    function: FeatureFunction | None,
-    encoder: nn.Module | None,
-) -> Product:
-    stored = storage.load(file := _locate(path, plain.kind))
-    if plain.kind not in stored.description:
-        raise ValueError(f"{file} holds no {plain.kind}")
-    if "features" in stored.description:
-        return linear.restore(stored, features=Features.restore(stored, function, encoder))
-    return plain.restore(stored, encoder)
-
-
-def _locate(path: str | os.PathLike[str], kind: str) -> Path:
-    run = RunFolder(path)
-    for candidate in (run.path, run.product(kind), *run.checkpoints()[-1:]):
-        if candidate.is_file():
-            return candidate
-    raise ValueError(f"{path} holds no {kind} and no checkpoint" if run.path.exists() else f"{path} does not exist")

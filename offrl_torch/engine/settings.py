@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
+GAMMA, LEVEL = 0.99, 0.95
 Share = Annotated[float, Field(gt=0, le=1)]
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 Defaults = dict[Literal["discrete", "actor", "tabular"], dict[str, Any]]
 CODE = ("features", "encoder")  # what every trainer takes beside its settings
-ONCE_FIXED = {"holdout": 0, "start": "logged"}  # what stored runs from before these settings did
-CASES = {"discrete": "discrete actions", "actor": "a network over continuous actions", "tabular": "a table"}
+ONCE_FIXED = {"holdout": 0, "start": "logged", "independent": True}  # what stored runs from before these settings did
 
 
 def unknown_setting(name: str, known: list[str]) -> ValueError:
@@ -45,11 +45,14 @@ class Checked(BaseModel):
         """Each setting's name, default and meaning. One that only changes a default keeps its parent's meaning."""
         parents = [parent.model_fields for parent in reversed(cls.__mro__) if issubclass(parent, Checked)]
         about = {name: field.description for fields in parents for name, field in fields.items() if field.description}
-        return [(name, field.default, about[name]) for name, field in cls.model_fields.items()]
+        return [
+            (name, field.get_default(call_default_factory=True), about[name])
+            for name, field in cls.model_fields.items()
+        ]
 
 
 class Settings(Checked):
-    gamma: Annotated[float, Field(ge=0, le=1)] = 0.99
+    gamma: Annotated[float, Field(ge=0, le=1)] = GAMMA
     """The discount. 1 needs every episode to terminate."""
     seed: Annotated[NonNegativeInt, Field(lt=2**32)] = 0
     """The same seed, data and machine give the same result."""

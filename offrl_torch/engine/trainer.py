@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from offrl_torch.data.codec import Codec
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data.dataset import Dataset, require_dataset
 from offrl_torch.data.packed import Batch, Packed
 from offrl_torch.data.provenance import Provenance, episode_digests, set_aside
 from offrl_torch.data.timing import TimedDataset
-from offrl_torch.data.units import Units, horizon, value_range
+from offrl_torch.data.units import Units, horizon, require_finite, value_range
 from offrl_torch.engine import classes, devices, loop
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.settings import Defaults, Settings
@@ -48,16 +48,17 @@ class Trainer(nn.Module, Generic[Product]):
     defaults: ClassVar[Defaults] = {}  # where they differ from the schema's
     compile_from = 6_000  # uses of a stage that repay compiling it on a CPU, at batch 256 and two layers of 256
     matches_in_bf16: ClassVar[bool] = False  # whether its results were measured to match fp32's
+    in_returns: ClassVar[bool] = False  # whether critics work in spreads of the returns, or else of the rewards
     closed_forms: ClassVar[tuple[str, ...]] = ()  # the classes for which `solve` takes the place of `update`
 
     def __init__(
         self, data: Dataset, *, features: classes.Given | None = None, encoder: nn.Module | None = None, **settings: Any
     ) -> None:
         super().__init__()
-        if not isinstance(data, Dataset):
-            raise ValueError(f"data must be a Dataset, from load_dataset or from_arrays, not {type(data).__name__}")
+        require_dataset(data)
         self.source, self.settings = data, self.schema.parse(settings)
-        self.aside = set_aside(data, getattr(self.settings, "holdout", 0.0))  # for each episode
+        self._steps_given = "steps" in settings
+        self.aside = self.left_out()
         self.data = data = data.select(~self.aside) if self.aside.any() else data
         self.codec = Codec.fit(data)
         self.discrete = self.codec.discrete
@@ -76,9 +77,7 @@ class Trainer(nn.Module, Generic[Product]):
         self.features = classes.features(data, self.codec, features, self.settings.seed) if linear else None
         self.device = devices.resolve("cpu" if linear else self.settings.device)
         self.horizon: int | None = getattr(self.settings, "horizon", None)
-        cut = data.num_episodes - int(data.terminations.sum())
-        if self.settings.gamma == 1 and cut and not self.horizon:
-            raise ValueError(f"gamma=1 needs every episode to terminate, but {cut} were cut: use a gamma below 1")
+        require_finite(self.source, self.settings.gamma, self.horizon)
         self.logs = data  # what networks are fitted to
         if self.horizon and not self.exact:
             self.logs, self.codec = TimedDataset.of(data, self.horizon), self.codec.with_clock(self.horizon)
@@ -100,13 +99,19 @@ class Trainer(nn.Module, Generic[Product]):
 
         Nothing is written without `out`. The progress bar shows by default in terminals and notebooks.
         """
-        budget = self.settings.steps if steps is None else Settings.parse({"steps": steps}).steps
-        self.budget, self.span = budget, horizon(self.logs, self.settings.gamma)
-        self.steps = self.updates_for(budget)
+        self.span = horizon(self.logs, self.settings.gamma)
+        if steps is not None:
+            self.budget = Settings.parse({"steps": steps}).steps
+        else:
+            self.budget = self.settings.steps if self._steps_given else self.default_budget()
+        self.steps = self.updates_for(self.budget)
         with devices.own_randomness(self.device, self.settings.seed), devices.float32_with_gradients():
-            self.units = self.choose_units()
+            self.units = (
+                Units.of_returns(self.logs, self.settings.gamma) if self.in_returns else Units.of_rewards(self.data)
+            )
             self.packed = Packed(self.logs, self.codec, self.units, self.settings.gamma, self.device)
             self.range = value_range(self.data, self.settings.gamma, self.horizon)
+            self.floor = min(self.range[0], 0.0)  # of an unlogged action, which might also end the episode
             self.low, self.high = map(self.units.encode, self.range)
             self.build()
             return loop.train(self, out, resume, progress, hooks or loop.Hooks())
@@ -131,11 +136,15 @@ class Trainer(nn.Module, Generic[Product]):
 
     # What a method may replace.
 
+    def left_out(self) -> np.ndarray:
+        """A mask of the episodes of `source` that training does not see."""
+        return set_aside(self.source, getattr(self.settings, "holdout", 0.0))
+
+    def default_budget(self) -> int:
+        return self.settings.steps
+
     def updates_for(self, budget: int) -> int:
         return 1 if self.exact else budget
-
-    def choose_units(self) -> Units:
-        return Units.of_rewards(self.data)
 
     def stage(self, step: int) -> Update:
         """Which method makes update number `step`, from 0. Each is compiled on its own."""
@@ -155,7 +164,7 @@ class Trainer(nn.Module, Generic[Product]):
         """What must not change when a run is resumed."""
         settings = self.settings.model_dump(mode="json", exclude={"steps", "device", "compile", "precision", "net"})
         function_class: dict[str, Any] = {"tabular": self.tabular, "net": self.kind}
-        function_class["encoder"] = self.encoder and [list(weight.shape) for weight in self.encoder.weights.values()]
+        function_class["encoder"] = self.encoder and self.encoder.digest()
         if self.features:
             function_class["features"] = classes.digest(self.features, self.data)
         data = {"dataset": self.source.fingerprint, "episodes set aside": int(self.aside.sum())}
@@ -200,6 +209,12 @@ class Trainer(nn.Module, Generic[Product]):
     def make_critic(self, **shape: Any) -> Critic:
         outputs = self.codec.action_size if self.discrete else 1
         return Critic(self.network(outputs, takes_actions=not self.discrete, **shape), self.discrete)
+
+    def blank_critic(self, layer_norm: bool = True, **shape: Any) -> Critic:
+        """One that starts at 0."""
+        critic = self.make_critic(layer_norm=layer_norm, **shape)
+        critic.net.scale_outputs(0.0)
+        return critic
 
     def make_actor(self, *, with_std: bool = False, **shape: Any) -> Actor:
         size = self.codec.action_size

@@ -27,19 +27,23 @@ def folder_name(algo: str, settings: dict[str, Any]) -> str:
 
 
 @contextmanager
-def planned(folder: Path, plan: dict[str, Any]) -> Iterator[None]:
-    """Holds a folder of jobs. Finished jobs are reused, so a rerun may add entries to the plan but change none."""
+def planned(folder: Path, plan: dict[str, dict[str, Any]]) -> Iterator[None]:
+    """Holds a folder of jobs. The plan has the facts of each subfolder, which are fixed by its first checkpoint."""
     if folder.is_file():
         raise ValueError(f"{folder} is a file, and the jobs need a folder")
     if any(folder.glob("[!.]*")) and not (folder / PLAN).is_file():
         raise ValueError(f"{folder} exists and is never overwritten: choose another out")
     with locked(folder):
-        plan = json.loads(json.dumps({"format": 1, **plan}))
-        before = json.loads((folder / PLAN).read_bytes()) if (folder / PLAN).is_file() else {}
-        for name, value in plan.items():
-            if before.get(name, value) != value:
-                raise ValueError(f"{folder} holds jobs with other {name} ({before[name]}): choose another out")
-        storage.write_atomically(folder / PLAN, json.dumps(before | plan, indent=2).encode())
+        plan = json.loads(json.dumps(plan))
+        before = json.loads((folder / PLAN).read_bytes())["folders"] if (folder / PLAN).is_file() else {}
+        for part in plan.keys() & before.keys():
+            changed = sorted(
+                name for name in plan[part] | before[part] if plan[part].get(name) != before[part].get(name)
+            )
+            if changed and any((folder / part).rglob("*.safetensors")):
+                was = before[part].get(changed[0], "the default")
+                raise ValueError(f"{folder / part} was started with another {changed[0]} ({was}): choose another out")
+        storage.write_atomically(folder / PLAN, json.dumps({"format": 1, "folders": before | plan}, indent=2).encode())
         try:
             yield
         finally:

@@ -10,8 +10,8 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.episodes import PolicyFunction
-from offrl_torch.data.units import possible_range
-from offrl_torch.engine.settings import CODE, Checked
+from offrl_torch.data.units import possible_range, require_finite
+from offrl_torch.engine.settings import CODE, GAMMA, LEVEL, Checked
 from offrl_torch.evaluation import propensities
 from offrl_torch.evaluation.findings import Finding, Interval
 from offrl_torch.evaluation.importance import Episodes
@@ -26,11 +26,11 @@ NEGLIGIBLE_TAIL = 1e-4  # of the value
 
 
 class Question(Checked):
-    gamma: Annotated[float, Field(ge=0, le=1)] = 0.99
+    gamma: Annotated[float, Field(ge=0, le=1)] = GAMMA
     """The discount."""
     horizon: PositiveInt | None = None
     """Count only the first steps of an episode."""
-    level: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    level: Annotated[float, Field(gt=0, lt=1)] = LEVEL
     """The chance that an interval holds the value."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """The same seed, data and machine give the same result."""
@@ -50,10 +50,7 @@ class Case:
     ) -> None:
         """`data` are a part of `whole`, which says what is possible. Estimators take the `settings` they know."""
         self.data, self.whole, self.question, self.settings, self.progress = data, whole, question, settings, progress
-        if question.gamma == 1 and not question.horizon and (cut := whole.num_episodes - whole.terminations.sum()):
-            raise ValueError(
-                f"gamma=1 needs every episode to terminate, but {cut} were cut: use a gamma below 1, or a horizon"
-            )
+        require_finite(whole, question.gamma, question.horizon)
         self.codec, self.possible = Codec.fit(data), possible_range(whole, question.gamma, question.horizon)
         self._basis: Basis | None = None
 
@@ -63,7 +60,7 @@ class Case:
     def fit(self, method: type[Estimator], policy: Candidate, data: Dataset | None = None, **own: Any) -> Estimator:
         """On the case's data, unless a part of them is given."""
         known = {*method.schema.model_fields, *CODE, *method.arguments}
-        given = self.question.model_dump() | self.settings | own
+        given = self.question.model_dump() | self.settings | own | {"independent": True}  # the case has chosen
         estimator = method(data or self.data, policy, **{name: given[name] for name in known if name in given})
         shares = estimator.exact and data is None and not own
         estimator.shared_basis = self._basis if shares else None
@@ -101,6 +98,13 @@ class Case:
         return critic.q_at(member, observations, actions, steps).clip(
             min(self.possible[0], 0), max(self.possible[1], 0)
         )
+
+    def backups(self, critic: Estimator, member: int, rows: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The critic's values of logged pairs, and its discounted values of what followed them."""
+        data, question = self.data, self.question
+        goes_on = question.gamma * ~data.terminations[rows] * (steps + 1 != question.horizon)
+        logged = critic.q_at(member, data.observations[rows], self.codec.action_vectors(data.actions[rows]), steps)
+        return logged, goes_on * self.state_values(critic, member, data.next_observations[rows], steps + 1)
 
     @property
     def tail_share(self) -> float:

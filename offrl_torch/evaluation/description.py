@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from offrl_torch.data.codec import Codec
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data.dataset import Dataset, require_dataset
 from offrl_torch.data.provenance import FEWEST_CLUSTERS, episode_digests
 
 JUMP = 20  # times the change between two steps that 99% stay within
@@ -19,6 +19,7 @@ MOST_COLUMNS = 1024  # beyond which observations are not examined column by colu
 
 def describe(data: Dataset) -> dict[str, Any]:
     """Plain values, as for JSON. `warnings` is a list of sentences."""
+    require_dataset(data)
     found: dict[str, Any] = {
         "dataset": data.name,
         "transitions": len(data),

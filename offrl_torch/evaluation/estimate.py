@@ -5,12 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data.dataset import Dataset, require_dataset
 from offrl_torch.engine.settings import CODE, unknown_setting
 from offrl_torch.evaluation import auto, fitted, sampled, tails
 from offrl_torch.evaluation.case import Candidate, Case, Question
 from offrl_torch.evaluation.findings import Finding, Interval
-from offrl_torch.nets.policy import Policy
 from offrl_torch.trainers import target_policy
 from offrl_torch.trainers.brm import BRMEstimator
 from offrl_torch.trainers.dice import DICE
@@ -106,16 +105,13 @@ def open_case(
     The level is raised so that the intervals hold together, with those of all that the policies were chosen among.
     """
     question, own = checked(method, settings)
-    if not isinstance(data, Dataset):
-        raise ValueError(f"data must be a Dataset, from load_dataset or from_arrays, not {type(data).__name__}")
-    trained = {name: policy for name, policy in policies.items() if isinstance(policy, Policy)}
+    require_dataset(data)
+    trained = {name: found for name, policy in policies.items() if (found := target_policy.trained(policy))}
     horizon = question.horizon or min((policy.horizon for policy in trained.values() if policy.horizon), default=None)
-    rivals = dict.fromkeys(policies, 1)
-    seen = {name: np.zeros(data.num_episodes, bool) for name in policies}
+    rivals, seen = dict.fromkeys(policies, 1), dict.fromkeys(policies, np.zeros(data.num_episodes, bool))
     for name, policy in () if question.independent else trained.items():
-        known = target_policy.as_known_to(policy, data)
-        seen[name] |= policy.provenance.seen(known) if policy.provenance else True
-        rivals[name] = policy.provenance.rivals(known) if policy.provenance else 1
+        seen[name] = target_policy.seen(policy, data)
+        rivals[name] = policy.provenance.rivals(target_policy.as_known_to(policy, data)) if policy.provenance else 1
     level = 1 - (1 - question.level) / sum(rivals.values()) if sum(rivals.values()) > 1 else question.level
     question = question.model_copy(update={"horizon": horizon, "level": level})
     anywhere = np.any(list(seen.values()), 0)
@@ -177,7 +173,8 @@ def _coverage(case: Case, finding: Finding) -> str:
         count, unit, whose = len(case.data), "transitions", "decisions"
     else:
         count, unit, whose = case.data.num_episodes, "episodes", "episodes"
+    size *= 1 - outside
     return (
-        f"The logs cover this policy {grade}: their {count:,} {unit} tell as much as about {size:,.0f} of its own "
-        f"would, and {outside:.1%} of its {whose} lie outside them."
+        f"The logs cover this policy {grade}: their {count:,} {unit} tell as much as about {size:,.0f} "
+        f"of its own would, and {outside:.1%} of its {whose} lie outside them."
     )

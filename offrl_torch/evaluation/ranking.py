@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from offrl_torch.data.dataset import Dataset
-from offrl_torch.engine.run_folder import load_policy
+from offrl_torch.engine.loading import load_policy
 from offrl_torch.evaluation import estimate, fitted, tails
 from offrl_torch.evaluation.case import Candidate, Case, Question
 from offrl_torch.evaluation.estimate import Estimate
@@ -27,7 +27,7 @@ ENTRANTS = (  # the critics that a tournament chooses among, for each policy
     (FQE, {"net": "mlp", "features": None}),
     (FQE, {"net": "mlp", "features": None, "hidden": (32, 32)}),
     (BRMEstimator, {"net": "mlp", "features": None, "hidden": (64, 64)}),
-    (LSTDQ, {"net": "linear"}),
+    (LSTDQ, {"net": "linear", "encoder": None}),
 )
 
 
@@ -114,10 +114,7 @@ def _champion(case: Case, policy: Candidate, tournament: Tournament) -> Finding:
     """A mixture's critics are judged by its last member."""
     data, rows, steps = case.data, case.steps.rows, case.steps.steps
     critics = [case.fit(method, policy, **settings) for method, settings in ENTRANTS]
-    goes_on = case.question.gamma * ~data.terminations[rows] * (steps + 1 != case.question.horizon)
-    actions = case.codec.action_vectors(data.actions[rows])
-    values = np.stack([critic.q_at(-1, data.observations[rows], actions, steps) for critic in critics])
-    following = np.stack([case.state_values(critic, -1, data.next_observations[rows], steps + 1) for critic in critics])
-    losses = tournament(values, data.rewards[rows] + goes_on * following)
+    values, following = np.stack([case.backups(critic, -1, rows, steps) for critic in critics], 1)
+    losses = tournament(values, data.rewards[rows] + following)
     finding = fitted.find(case, critics[int(losses.argmin())])
     return replace(finding, diagnostics=finding.diagnostics | {"tournament_loss": float(losses.min())})

@@ -79,12 +79,9 @@ def _subtract_critic(case: Case, policy: Candidate, values: np.ndarray, starts: 
         critic = case.fit(FQE, policy, data.select(~half))
         own = half[steps.episodes]
         rows, at = steps.rows[own], steps.steps[own]
-        goes_on = question.gamma * ~data.terminations[rows] * (at + 1 != question.horizon)
         for member in range(len(values)):
-            logged = critic.q_at(member, data.observations[rows], case.codec.action_vectors(data.actions[rows]), at)
-            values[member, own] += (
-                goes_on * case.state_values(critic, member, data.next_observations[rows], at + 1) - logged
-            )
+            logged, following = case.backups(critic, member, rows, at)
+            values[member, own] += following - logged
             starts[member, half] = case.state_values(critic, member, data.observations[rows[at == 0]], at[at == 0])
 
 

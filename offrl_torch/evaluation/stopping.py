@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from offrl_torch import storage
 from offrl_torch.engine import devices
+from offrl_torch.engine.divergence import DivergedError
+from offrl_torch.engine.loading import load_policy
 from offrl_torch.engine.loop import Hooks
-from offrl_torch.engine.run_folder import load_policy
 from offrl_torch.engine.trainer import Learner
 from offrl_torch.nets.policy import Policy
 
@@ -22,7 +22,8 @@ def best_checkpoint(
 ) -> Policy:
     """Scores the policy at `points` even intervals, and stops after `patience` of them without a new best.
 
-    With `out` the run resumes, and the policies and their scores are kept in its folder `judged`.
+    A run that diverges late keeps its best policy from before. With `out` the run resumes, and the policies and their
+    scores are kept in its folder `judged`.
     """
     if points == 1 or trainer.exact:
         return trainer.fit(out=out, resume=out is not None, progress=False)
@@ -47,8 +48,11 @@ def best_checkpoint(
         if patience and done in scores and sum(step > _best(scores) for step in scores) >= patience:
             raise _Stop
 
-    with suppress(_Stop):
+    try:
         trainer.fit(out=out, resume=out is not None, progress=False, hooks=Hooks(updated=updated))
+    except (_Stop, DivergedError):
+        if not scores:
+            raise
     return chosen_among(policies[_best(scores)], points)
 
 

@@ -35,7 +35,7 @@ class Neighbours:
         """Whether each action, or a draw from its probabilities, is outside. Logged states come with their `rows`."""
         if self.codec.discrete:
             drawn = (actions.cumsum(1)[:, :-1] < np.random.default_rng(0).random((len(actions), 1))).sum(1)
-            actions = np.eye(actions.shape[1])[drawn]
+            actions = 1.0 * (drawn[:, None] == np.arange(actions.shape[1]))
         return (self._distances(observations, actions, rows) > self._limit).numpy()
 
     def _distances(self, observations: np.ndarray, actions: np.ndarray, rows: np.ndarray | None) -> Tensor:
@@ -49,7 +49,6 @@ class Neighbours:
         return torch.cat(nearest)
 
     def _points(self, observations: np.ndarray, actions: np.ndarray) -> Tensor:
-        codec, states = self.codec, self.codec.encode_observations(observations)
-        states = 10.0 * (states == np.arange(codec.states)) if codec.states else states
+        codec, states = self.codec, self.codec.state_points(observations, 10.0)
         actions = self._scale * (actions if codec.discrete else codec.encode_actions(actions))
         return torch.from_numpy(np.hstack([states, actions], dtype=np.float32))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from offrl_torch.engine.settings import CODE
 from offrl_torch.evaluation import fitted
 from offrl_torch.evaluation.case import Candidate, Case
 from offrl_torch.evaluation.findings import Finding
@@ -32,8 +33,8 @@ def tails(case: Case, policy: Candidate, critic: Estimator | None = None, light:
     if critic is None:
         if not (case.codec.states and case.codec.discrete) and len(data) > ROWS:
             part = case.about(data.select(np.arange(0, data.num_episodes, 1 + len(data) // ROWS)))
-        free = "features" not in case.settings and case.settings.get("net", "auto") == "auto"
-        own: dict[str, Any] = {"net": "linear", "features": None} if light or (free and share < LIGHT) else {}
+        free = not case.settings.keys() & CODE and case.settings.get("net", "auto") == "auto"
+        own: dict[str, Any] = {"net": "linear", **dict.fromkeys(CODE)} if light or (free and share < LIGHT) else {}
         critic = part.fit(LSTDQ, policy, **own)
     rows, steps = case.steps.rows[case.cuts], case.steps.steps[case.cuts] + 1
     values = [case.state_values(critic, at, data.next_observations[rows], steps) for at in range(critic.pi.members)]

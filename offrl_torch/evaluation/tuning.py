@@ -14,16 +14,18 @@ from pydantic import Field, PositiveInt
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.provenance import FEWEST_CLUSTERS
 from offrl_torch.engine import workers as jobs
-from offrl_torch.engine.run_folder import RunFolder, load_policy
+from offrl_torch.engine.loading import load_policy
+from offrl_torch.engine.run_folder import RunFolder
 from offrl_torch.engine.settings import CODE, Checked, LearnerSettings, unknown_setting
 from offrl_torch.engine.watching import progress_bar
 from offrl_torch.evaluation import candidates as specs
 from offrl_torch.evaluation import ranking
+from offrl_torch.evaluation.case import Question
 from offrl_torch.evaluation.estimate import Estimate, Verdict
 from offrl_torch.evaluation.ranking import Ranking, rank
 from offrl_torch.evaluation.stopping import best_checkpoint, chosen_among
 from offrl_torch.nets.policy import Policy
-from offrl_torch.trainers.pspi import PSPI
+from offrl_torch.trainers.pevi import PEVI
 
 CHOSEN = "chosen.safetensors"  # in a candidate's folder, once it is finished
 JUDGED_WITH = ("gamma", "seed", "net", *CODE, "device", "horizon", "level")
@@ -86,7 +88,7 @@ class Search:
             raise ValueError(f"{common[0]} must be the same in training and judging: give it to tune itself")
         if self.judging.get("independent"):
             raise ValueError("independent=true would judge the candidates on the episodes that they were trained on")
-        probe = PSPI(data, **{name: value for name, value in self.shared.items() if name not in ("horizon", "level")})
+        probe = PEVI(data, **{name: value for name, value in self.shared.items() if name != "level"})
         if not probe.aside.any():
             raise ValueError(
                 f"tune judges candidates on episodes set aside, which needs holdout above 0 and {FEWEST_CLUSTERS} "
@@ -94,15 +96,14 @@ class Search:
             )
         self.recipes = specs.recipes(specs.grid(probe) if candidates is None else candidates, self.shared)
         self.parallel = not probe.exact and probe.device.type == "cpu"  # else starting workers costs more than it saves
-        self.gamma, self.function_class = probe.settings.gamma, [probe.identity().get(name) for name in CODE]
+        self.gamma, identity = probe.settings.gamma, probe.identity()
+        self.identity = {name: identity.get(name) for name in ("dataset", "episodes set aside", *CODE)}
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        shared = {name: value for name, value in self.shared.items() if name not in (*CODE, "device")}
-        options = self.options.model_dump(
-            exclude={"threads"} if self.options.checkpoints > 1 else {"threads", "method", "estimator"}
-        )
-        plan = {"data": self.data.fingerprint, "settings": shared | options, "features or encoder": self.function_class}
+        facts = self.shared | self.options.model_dump() | self.identity
+        idle = ["device", "threads", *(["level", "method", "estimator"] if self.options.checkpoints == 1 else [])]
+        plan = {"candidates": {name: value for name, value in facts.items() if name not in idle}}
         with jobs.planned(self.out, plan) if self.out else nullcontext():
             yield
 
@@ -110,8 +111,8 @@ class Search:
         return self.out and self.out / "candidates" / name
 
     def finished(self) -> dict[str, Policy]:
-        paths = {name: folder / CHOSEN for name in self.recipes if (folder := self.folder(name))}
-        return {name: load_policy(path, **self.code) for name, path in paths.items() if path.is_file()}
+        paths = sorted(self.out.glob(f"candidates/*/{CHOSEN}")) if self.out else []
+        return {path.parent.name: load_policy(path, **self.code) for path in paths}
 
     def train(self, name: str) -> Policy:
         (method, settings), options, folder = self.recipes[name], self.options, self.folder(name)
@@ -126,19 +127,23 @@ class Search:
 
     def conclude(self, policies: dict[str, Policy], failed: dict[str, str], progress: bool | None) -> Tuning:
         """One that is shown to beat the logged policy goes before any that is not."""
-        if not policies:
+        if not (policies := {name: policies[name] for name in self.recipes if name in policies}):
             raise ValueError("every candidate failed. " + " ".join(f"{name}: {why}." for name, why in failed.items()))
-        policies = {name: policies[name] for name in self.recipes if name in policies}
-        found = rank(policies, self.data, self.options.method, progress=progress, **self.judging)
+        tried = self.finished() | policies  # with those that an earlier tuning in the folder judged
+        count, own = (
+            sum(each.provenance.choices for each in some.values() if each.provenance) for some in (tried, policies)
+        )
+        level = Question.among(self.judging).level
+        judging = self.judging | {"level": 1 - (1 - level) * own / count}
+        found = rank(policies, self.data, self.options.method, progress=progress, **judging)
         order = sorted(found.order, key=lambda name: found.estimates[name].verdict != "better")
-        count = sum(policy.provenance.choices for policy in policies.values() if policy.provenance)
         chosen = {name: chosen_among(policies[name], count) for name in order}
         if self.out:
+            for path in self.out.glob("candidates/*/policy.safetensors"):  # any of them may be taken from there
+                chosen_among(load_policy(path, **self.code), count).save(path)
             chosen[order[0]].save(RunFolder(self.out).product("policy"))
         scores = {name: found.scores[name] for name in order}
-        return Tuning(
-            scores, {name: found.estimates[name] for name in order}, found.method, found.level, chosen, failed
-        )
+        return Tuning(scores, {name: found.estimates[name] for name in order}, found.method, level, chosen, failed)
 
 
 def tune(

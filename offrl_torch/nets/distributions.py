@@ -30,6 +30,10 @@ class Categorical(NamedTuple):
     def log_prob(self, actions: Tensor) -> Tensor:
         return (self.logits.log_softmax(-1) * actions).sum(-1)
 
+    def miss(self, actions: Tensor, mean: bool = False) -> Tensor:
+        """What cloning minimises, for each state."""
+        return -self.log_prob(actions)
+
 
 class Gaussian(NamedTuple):
     """Its samples are clipped to [−1, 1]. The density is that before clipping, and so is finite at the bounds."""
@@ -48,6 +52,10 @@ class Gaussian(NamedTuple):
     def log_prob(self, actions: Tensor) -> Tensor:
         z = (actions - self.mean) / self.std
         return -(0.5 * z.square() + self.std.log() + 0.5 * math.log(2 * math.pi)).sum(-1)
+
+    def miss(self, actions: Tensor, mean: bool = False) -> Tensor:
+        """The squared distance, summed over an action's dimensions or as their `mean`."""
+        return (self.mean - actions).square().sum(-1) / (actions.shape[-1] if mean else 1)
 
     def kl(self, other: "Gaussian") -> Tensor:
         """KL(self ‖ other)."""

@@ -1,6 +1,7 @@
 """A user's own module in front of a network. Each member of an ensemble trains its own copy of the weights."""
 
 import copy
+import hashlib
 import math
 
 import torch
@@ -27,9 +28,17 @@ class Encoder:
                 f"encoder must map a batch of observations of shape {shape} to a tensor: {error}"
             ) from error
         self.weights = dict(self.module.named_parameters()) | dict(self.module.named_buffers())
+        kinds = (type(part) for part in self.module.modules())
+        self.layers = [kind.__name__ for kind in kinds if kind.__module__.startswith("torch.nn")]  # to know it again
 
     def __deepcopy__(self, memo: object) -> "Encoder":
         return self  # it is never changed
+
+    def digest(self) -> str:
+        """Of its layers and their sizes. Its first weights may well be drawn anew by a script that resumes."""
+        return hashlib.sha256(
+            repr((self.layers, [tuple(each.shape) for each in self.weights.values()])).encode()
+        ).hexdigest()[:16]
 
     def attach(self, owner: nn.Module, members: int) -> None:
         """What the user froze stays frozen."""

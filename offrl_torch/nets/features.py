@@ -111,7 +111,7 @@ class Block:
 
     def widths(self, root: np.ndarray) -> np.ndarray:
         """|φᵀ·root| of each choice, shape (B, K)."""
-        each = np.eye(len(self.features.choices))[:, None].repeat(len(self.observations), 1)
+        each = (np.tile(choice, (len(self.observations), 1)) for choice in np.eye(len(self.features.choices)))
         return np.column_stack([np.linalg.norm(self.under(chances) @ root, axis=1) for chances in each])
 
     @cached_property

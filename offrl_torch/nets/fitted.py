@@ -27,7 +27,7 @@ class Fitted:
         self.net = Ensemble.of(net.shape, {name: value.cpu().clone() for name, value in net.state_dict().items()})
 
     def stored(self) -> storage.Stored:
-        shape = vars(self.net.shape) | {"encoder": self.net.shape.encoder is not None}
+        shape = vars(self.net.shape) | {"encoder": self.net.shape.encoder and self.net.shape.encoder.digest()}
         description = {"codec": self.codec.describe(), "shape": shape, **self._facts}
         return storage.Stored(self.net.state_dict(prefix=f"{self.kind}/"), {self.kind: description})
 
@@ -40,14 +40,13 @@ class Fitted:
         """From what `stored` gave, which may be part of a checkpoint. `more` are arguments that are not JSON."""
         facts = dict(stored.description[cls.kind])
         codec, shape = Codec.from_description(facts.pop("codec")), dict(facts.pop("shape"))
-        if shape.pop("encoder", False):
+        if wanted := shape.pop("encoder", None):
             if encoder is None:
                 raise ValueError("this was fitted on your own encoder, and code is never stored: pass encoder= again")
             shape["encoder"] = Encoder(encoder, codec.observation_space.shape or ())
-        try:
-            net = Ensemble.of(Shape(**shape), stored.under(f"{cls.kind}/"))
-        except RuntimeError as error:
-            raise ValueError(f"the stored weights do not fit this encoder: {' '.join(str(error).split())}") from error
+            if shape["encoder"].digest() != wanted:
+                raise ValueError("the stored weights do not fit this encoder: its layers or their sizes differ")
+        net = Ensemble.of(Shape(**shape), stored.under(f"{cls.kind}/"))
         return cls(codec, net, **facts, **more)
 
     def _encode(self, observations: np.ndarray) -> Tensor:

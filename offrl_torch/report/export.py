@@ -64,6 +64,8 @@ class Deployed(nn.Module):
 def export(policy: Policy, path: str | os.PathLike[str]) -> Path:
     """Writes ONNX for a name that ends in .onnx, and a torch.export program for .pt2. It never overwrites."""
     path = Path(path).expanduser()
+    if not isinstance(policy, Policy):
+        raise ValueError(f"only a trained Policy can be exported, not {type(policy).__name__}")
     if path.suffix not in (".onnx", ".pt2"):
         raise ValueError(f"{path} must end in .onnx or .pt2")
     if path.exists():

@@ -8,6 +8,7 @@ from typing import Any
 from offrl_torch import storage
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.episodes import Env, flattened
+from offrl_torch.engine.run_folder import RESULT
 from offrl_torch.evaluation import scores
 from offrl_torch.evaluation.estimate import Estimate
 from offrl_torch.evaluation.findings import Interval
@@ -18,7 +19,6 @@ from offrl_torch.nets.policy import Policy
 
 Section = dict[str, Any]
 FORMAT_VERSION = 1
-FILE = "result.json"
 
 
 def environment(data: Dataset) -> Env | str:
@@ -75,13 +75,13 @@ def fitted(critic: FittedCritic, method: str, gamma: float) -> Section:
 
 
 def write(folder: Path, result: Section) -> Path:
-    path = folder / FILE
+    path = folder / RESULT
     storage.write_atomically(path, json.dumps({"format": FORMAT_VERSION, **result}, indent=2).encode() + b"\n")
     return path
 
 
 def read(folder: Path) -> Section:
-    return json.loads((folder / FILE).read_bytes())
+    return json.loads((folder / RESULT).read_bytes())
 
 
 def _returns(data: Dataset, mean: float, error: float) -> Section:

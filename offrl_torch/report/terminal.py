@@ -33,10 +33,9 @@ def show(result: Section, found: Estimate | Ranking | None = None) -> None:
             add("discounted return", played["discounted_return"], played["discounted_standard_error"], source)
     if estimate and not found:
         add(f"{estimate['method'].upper()} estimate", estimate["value"], None, f"the logs, gamma={estimate['gamma']:g}")
-        notes.append(
-            "This is the critic's value on all the episodes, even those that the policy was trained on. "
-            "`offrl evaluate` gives an interval and a verdict."
-        )
+        if estimate["diagnostics"].get("self_graded"):
+            notes.append("The policy was trained on these episodes, or may have been, so it looks better than it is.")
+        notes.append("`offrl evaluate` gives an interval and a verdict.")
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(f"{logged['dataset']}: {logged['transitions']:,} transitions", soft_wrap=True)
     console.print(table, *notes, sep="\n")

@@ -9,7 +9,6 @@ from offrl_torch.engine.optimiser import Adam
 from offrl_torch.engine.settings import LearnerSettings
 from offrl_torch.engine.trainer import Learner
 from offrl_torch.nets.ensembles import Table
-from offrl_torch.objectives.baselines import action_distance
 
 
 class BCSettings(LearnerSettings):
@@ -35,6 +34,4 @@ class BC(Learner):
         return {}
 
     def update(self, batch: Batch) -> Metrics:
-        pi = self.actor(batch.observations)
-        losses = -pi.log_prob(batch.actions) if self.discrete else action_distance(pi.mean, batch.actions)
-        return {"loss/actor": self.optimiser.minimise(losses.mean())}
+        return {"loss/actor": self.optimiser.minimise(self.actor(batch.observations).miss(batch.actions).mean())}

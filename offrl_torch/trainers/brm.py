@@ -60,8 +60,7 @@ class BRM(Greedy):
         return planner.residual_minimisation(min(self.budget, NEWTON_STEPS))
 
     def companions(self) -> list[nn.Module]:
-        self.helper = self.make_critic(layer_norm=self.settings.form == "helper")
-        self.helper.net.scale_outputs(0.0)
+        self.helper = self.blank_critic(layer_norm=self.settings.form == "helper")
         return [self.helper]
 
     def critic_loss(self, batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:

@@ -10,7 +10,6 @@ from offrl_torch.engine.trainer import Learner
 from offrl_torch.nets.distributions import Categorical, Distribution, Gaussian
 from offrl_torch.nets.ensembles import frozen_copy, track
 from offrl_torch.nets.roles import Actor
-from offrl_torch.objectives.baselines import action_distance
 
 CLONING_SHARE = {"logged": 0.1, "best": 1 / 3, "uniform": 0.0}  # of the run
 CLONING_LR = 3e-3
@@ -39,8 +38,8 @@ class Behaviour(nn.Module):
         batch = self.own(batch)
         pi = self._imitation(actor, batch)
         if isinstance(pi, Categorical):
-            return -pi.log_prob(batch.actions).mean()
-        losses = MEAN_WEIGHT * action_distance(pi.mean, batch.actions)
+            return pi.miss(batch.actions).mean()
+        losses = MEAN_WEIGHT * pi.miss(batch.actions)
         if actor.has_std:  # the plain likelihood would neglect the mean wherever the logs vary most
             losses = losses - pi._replace(mean=pi.mean.detach()).log_prob(batch.actions)
         return losses.mean()

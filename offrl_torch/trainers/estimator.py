@@ -11,11 +11,12 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
+from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.episodes import PolicyFunction
 from offrl_torch.data.packed import Batch
 from offrl_torch.data.timing import TimedDataset, with_clock
-from offrl_torch.data.units import Units, occupancy_scale
+from offrl_torch.data.units import occupancy_scale
 from offrl_torch.engine import classes, devices
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.settings import Settings, Widths
@@ -43,6 +44,8 @@ class EstimatorSettings(Settings):
     hidden: Widths = (128, 128)
     horizon: PositiveInt | None = None
     """Count only the first steps of an episode. By default all of them, or the policy's own horizon."""
+    independent: bool = False
+    """States that the policy never saw these data. Otherwise the episodes that it was trained on are left out."""
     lr: PositiveFloat = 1e-3
     """Adam's first learning rate. It falls to 0, because noise in a backup is multiplied by the horizon."""
 
@@ -52,6 +55,7 @@ class Estimator(Trainer[FittedCritic]):
 
     settings: EstimatorSettings
     closed_forms = ("tabular", "linear")
+    in_returns = True
     compile_from = 10_000
     arguments: ClassVar[tuple[str, ...]] = ()  # of its own, beside its settings
     shared_basis: Basis | None = None  # that of another closed form with the same data and settings
@@ -61,10 +65,19 @@ class Estimator(Trainer[FittedCritic]):
     def __init__(self, data: Dataset, policy: Policy | PolicyFunction, **settings: Any) -> None:
         if isinstance(policy, Policy) and settings.get("horizon") is None:
             settings["horizon"] = policy.horizon
+        self._policy = [policy]  # in a list, so that a user's nn.Module does not become a part of this one
         super().__init__(data, **settings)
         target_policy.check(policy, self.codec)
         target_policy.require_allowed(policy, data, self.codec.without_clock())
-        self._policy = [policy]  # in a list, so that a user's nn.Module does not become a part of this one
+
+    def left_out(self) -> np.ndarray:
+        """If that would be every episode, none is, and the diagnostics say so."""
+        seen = np.zeros(self.source.num_episodes, bool)
+        if not self.settings.independent:
+            target_policy.check(self.policy, Codec.fit(self.source))
+            seen = target_policy.seen(self.policy, self.source)
+        self.self_graded = bool(seen.all())
+        return seen & (not self.self_graded)
 
     @property
     def policy(self) -> Policy | PolicyFunction:
@@ -101,9 +114,6 @@ class Estimator(Trainer[FittedCritic]):
         return values
 
     # The rest.
-
-    def choose_units(self) -> Units:
-        return Units.of_returns(self.logs, self.settings.gamma)
 
     def build(self) -> None:
         states = self.codec.every_state() if self.tabular else self.packed.layout.states()
@@ -142,6 +152,7 @@ class Estimator(Trainer[FittedCritic]):
             value = float(np.clip(found, *self.range))
             facts = coverage.diagnostics(self.solutions, self.plans, self.per_step)
         facts |= own | ({} if self.tabular else {"out_of_range": found - value})
+        facts |= {"self_graded": 1.0} if self.self_graded else {}
         facts |= {"trapped": self.trapped} if self.trapped else {}
         critic = self.critic_of(self.basis, self.solutions, value=value, diagnostics=facts)
         self._final = critic if self.finished else None
@@ -156,11 +167,6 @@ class Estimator(Trainer[FittedCritic]):
         return Solution(self.basis, plan, self._steps_solved, lambda left: off_data)
 
     # Parts for `build_networks` and `update`.
-
-    def blank_critic(self, **shape: Any) -> Critic:
-        critic = self.make_critic(layer_norm=True, **shape)
-        critic.net.scale_outputs(0.0)
-        return critic
 
     def draw(self, rows: Tensor) -> Tensor:
         """The policy's actions. Networks only supply features, so the last member of a mixture stands for all."""

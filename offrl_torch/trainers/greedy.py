@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.packed import Batch
-from offrl_torch.data.units import Units
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
 from offrl_torch.engine.settings import LearnerSettings, Share, Widths
@@ -24,7 +23,6 @@ from offrl_torch.nets.ensembles import frozen_copy, track
 from offrl_torch.nets.fitted import FittedCritic
 from offrl_torch.nets.policy import Policy
 from offrl_torch.nets.roles import Critic
-from offrl_torch.objectives.baselines import action_distance
 from offrl_torch.objectives.bellman import regression_loss, td_target
 from offrl_torch.objectives.improvement import improvement_loss
 from offrl_torch.trainers.cloning import CLEAR_GAP, CLONING_LR, CLONING_SHARE, TrustRegion, behaviour
@@ -54,6 +52,7 @@ class Greedy(Learner):
 
     settings: GreedySettings
     closed_forms = ("tabular", "linear")
+    in_returns = True
     beta = 0.0  # of a bonus, in reward units
     thetas: Tensor
 
@@ -70,22 +69,19 @@ class Greedy(Learner):
         """The critic's coefficients, with a row for each step of a horizon."""
         raise NotImplementedError
 
-    def choose_units(self) -> Units:
-        return Units.of_returns(self.logs, self.settings.gamma)
-
     def build(self) -> None:
         settings = self.settings
-        self.critic_from = int(CLONING_SHARE["best"] * self.steps) if settings.start == "best" else 0
+        self.critic_from = math.ceil(CLONING_SHARE["best"] * self.steps) if settings.start == "best" else 0
+        self.actor_from = self.critic_from + math.ceil(WARMING_SHARE * (self.steps - self.critic_from))
         if self.exact:
             self.basis = self.make_basis()
-            unknown = (lambda left: min(self.range[0], 0.0)) if self.beta else self.typical_value
+            unknown = (lambda left: self.floor) if self.beta else self.typical_value
             self.planner = Planner(self.basis, self.range, unknown, self.beta)
             self.tolerance = self.units.scale * (TABLE_TOLERANCE if self.tabular else LINEAR_TOLERANCE)
             self.register_buffer("thetas", torch.zeros(self.horizon or 1, self.basis.size, dtype=torch.float64))
             return
         self.compile_from = 12_000 if self.discrete else 6_000
-        self.critic = self.make_critic(layer_norm=True)
-        self.critic.net.scale_outputs(0.0)
+        self.critic = self.blank_critic()
         self.target = frozen_copy(self.critic)
         updates = self.steps - self.critic_from
         self.optimiser = Adam(self.critic, *self.companions(), lr=settings.lr, decay_steps=updates)
@@ -97,6 +93,11 @@ class Greedy(Learner):
         if self.critic_from:
             self.cloner = Adam(self.actor, self.behaviour, lr=CLONING_LR, decay_steps=self.critic_from)
             self.region = TrustRegion(self.actor)
+            self.register_buffer("phases", torch.tensor([self.critic_from, self.actor_from]))
+
+    def restored(self, done: int) -> None:
+        if self.critic_from:  # a new budget does not move them
+            self.critic_from, self.actor_from = self.get_buffer("phases").tolist()
 
     def companions(self) -> list[nn.Module]:
         """Networks that are trained with the critic."""
@@ -109,18 +110,15 @@ class Greedy(Learner):
     def stage(self, step: int) -> Update:
         if step < self.critic_from:
             return self.clone
-        waits = self.critic_from and step < self._warm()
+        waits = self.critic_from and step < self.actor_from
         acts = not self.exact and self.has_actor and step % ACTOR_EVERY == 0 and not waits
         return (self.update_near_best if self.critic_from else self.update_both) if acts else super().stage(step)
 
     def after(self, done: int) -> None:
         if done == self.critic_from:
             self.region.centre_on(self.actor, self.packed.spread(self.behaviour.rows))
-        if not self.exact and self.has_actor and done == self._warm():
+        if not self.exact and self.has_actor and done == self.actor_from:
             self.get_buffer("cloning").zero_()
-
-    def _warm(self) -> int:
-        return self.critic_from + math.ceil(WARMING_SHARE * (self.steps - self.critic_from))
 
     def clone(self, batch: Batch) -> Metrics:
         return {"loss/clone": self.cloner.minimise(self.behaviour.cloning_loss(self.actor, batch))}
@@ -136,14 +134,15 @@ class Greedy(Learner):
         if isinstance(pi, Categorical):
             with torch.no_grad():
                 best = Categorical(self.choice_scores(self.critic, batch.observations)[0]).mode()
-            gain, distances = -pi.log_prob(best).mean(), -pi.log_prob(batch.actions)
+            gain = pi.miss(best).mean()
         else:
             with torch.no_grad():
                 logged = self.scores(self.critic, batch.observations, batch.actions)
             gain = improvement_loss(self.scores(self.critic, batch.observations, pi.mean), logged)
-            distances = action_distance(pi.mean, batch.actions) / self.codec.action_size
         cloning = self.get_buffer("cloning") * self.follows_actor
-        loss = (1 - cloning) * gain + (cloning + self.settings.regularisation) * distances.mean()
+        loss = (1 - cloning) * gain + (cloning + self.settings.regularisation) * pi.miss(
+            batch.actions, mean=True
+        ).mean()
         return metrics | {"loss/actor": self.actor_optimiser.minimise(loss)}
 
     def update_near_best(self, batch: Batch) -> Metrics:

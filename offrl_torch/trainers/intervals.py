@@ -13,6 +13,7 @@ from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.episodes import PolicyFunction
 from offrl_torch.data.units import possible_range
 from offrl_torch.engine import classes
+from offrl_torch.engine.settings import LEVEL
 from offrl_torch.linear.basis import Basis, Plan
 from offrl_torch.linear.bounds import End
 from offrl_torch.linear.dense import DenseBasis
@@ -24,7 +25,7 @@ from offrl_torch.trainers.brm import BRMEstimator, BRMEstimatorSettings
 
 
 class IntervalSettings(BRMEstimatorSettings):
-    level: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    level: Annotated[float, Field(gt=0, lt=1)] = LEVEL
     """The chance that the interval holds the value."""
 
 

@@ -24,6 +24,9 @@ class LinearMirror(Mirror):
         actor.net.get_parameter("entries").copy_(torch.from_numpy(first))
         self.basis, self.scale = basis, units.scale
 
+    def iterates(self, every: bool) -> Ensemble:
+        return super().iterates(every) if every else Coefficients.holding(self._theta[None].numpy())
+
     def chances(self) -> np.ndarray:
         return self._chances
 
@@ -40,8 +43,8 @@ class LinearMirror(Mirror):
 
     def restored(self) -> None:
         members = self.history.members().get_parameter("entries")
-        theta = anchored(members[0], members[1:].sum(0), len(members) - 1, self.anchor)
-        self._chances = self._softmax(theta)
+        self._theta = anchored(members[0], members[1:].sum(0), len(members) - 1, self.anchor)
+        self._chances = self._softmax(self._theta)
         if not hasattr(self, "_first"):
             self._first = self._softmax(members[0])
 

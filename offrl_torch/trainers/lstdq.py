@@ -30,17 +30,18 @@ class LSTDQ(Estimator):
     schema = LSTDQSettings
     settings: LSTDQSettings
 
-    def updates_for(self, budget: int) -> int:
+    @property
+    def longest(self) -> float:
+        """The policy's horizon: it may well outlast the logged episodes."""
         gamma = self.settings.gamma
-        # The policy's horizon: it may well outlast the logged episodes.
-        self.longest = min(5 * self.span, 1 / (1 - gamma) if gamma < 1 else math.inf, self.horizon or math.inf)
-        if budget == self.settings.steps and "steps" not in self.settings.model_fields_set:
-            if not self.exact:  # short episodes need few backups, and further passes would only memorise noise
-                passes = PASSES * len(self.data) / self.settings.batch_size
-                budget = min(budget, math.ceil(max(UPDATES_A_STEP * self.span, passes)))
-            self.budget = max(budget, math.ceil(UPDATES_A_BACKUP * self.settings.horizons * self.longest))
-            self.settings = self.settings.model_copy(update={"steps": self.budget})
-        return super().updates_for(self.budget)
+        return min(5 * self.span, 1 / (1 - gamma) if gamma < 1 else math.inf, self.horizon or math.inf)
+
+    def default_budget(self) -> int:
+        budget = self.settings.steps
+        if not self.exact:  # short episodes need few backups, and further passes would only memorise noise
+            passes = PASSES * len(self.data) / self.settings.batch_size
+            budget = min(budget, math.ceil(max(UPDATES_A_STEP * self.span, passes)))
+        return max(budget, math.ceil(UPDATES_A_BACKUP * self.settings.horizons * self.longest))
 
     def build_networks(self) -> list[Critic]:
         self.critic = self.blank_critic(members=self.pi.members)

@@ -41,8 +41,7 @@ class MinimaxIteration(SoftIteration):
             return
         self.target, trained = frozen_copy(self.critic), [self.critic]
         if self.has_helper:
-            self.helper = self.make_critic(hidden=HELPER_WIDTHS)
-            self.helper.net.scale_outputs(0.0)
+            self.helper = self.blank_critic(layer_norm=False, hidden=HELPER_WIDTHS)
             trained.append(self.helper)
         self.optimiser = Adam(*trained, lr=self.settings.lr, decay_steps=self.critic_steps)
 

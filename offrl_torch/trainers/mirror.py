@@ -132,6 +132,10 @@ class TableMirror(SoftmaxMirror):
     def at(self, rows: Tensor, observations: Tensor) -> Categorical:
         return super().at(observations[:, 0].long(), observations)
 
+    def iterates(self, every: bool) -> Ensemble:
+        """A sum of tables is one table."""
+        return super().iterates(every) if every else Table(self.actor.net.shape).fill(self.logits)
+
     def chances(self) -> np.ndarray:
         return self.logits.cpu().double().softmax(-1).numpy()
 

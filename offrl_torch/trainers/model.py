@@ -14,17 +14,15 @@ from torch import Tensor
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.episodes import PolicyFunction
 from offrl_torch.data.packed import Batch
-from offrl_torch.data.units import Units
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import Defaults, LearnerSettings, Share, Widths
+from offrl_torch.engine.settings import LEVEL, Defaults, LearnerSettings, Share, Widths
 from offrl_torch.engine.trainer import Learner, Update
 from offrl_torch.linear.models import ModelSet, Objective, best_policy
 from offrl_torch.linear.tabular import TabularBasis, logits
 from offrl_torch.nets.distributions import Categorical
 from offrl_torch.nets.ensembles import frozen_copy, track
 from offrl_torch.nets.policy import Policy
-from offrl_torch.objectives.baselines import action_distance
 from offrl_torch.objectives.bellman import regression_loss, td_target
 from offrl_torch.objectives.improvement import improvement_loss
 from offrl_torch.trainers import target_policy
@@ -42,7 +40,7 @@ class ModelBasedSettings(ModelSettings, LearnerSettings):
     batch_size: PositiveInt = 128
     objective: Objective = "absolute"
     """What counts in the worst model: the value, the lead over `reference`, or for a table the regret."""
-    level: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    level: Annotated[float, Field(gt=0, lt=1)] = LEVEL
     """For a table, how surely a pair's worst reward, and its worst expected next value, are below the true ones."""
     caution: NonNegativeFloat = 2.0
     """For networks, how many standard deviations of the ensemble's backups the worst model is from their mean."""
@@ -61,6 +59,7 @@ class ModelBased(Learner):
     settings: ModelBasedSettings
     defaults: ClassVar[Defaults] = {"discrete": {"regularisation": 0.0}}
     closed_forms = ("tabular",)
+    in_returns = True
     estimator = ModelEstimator
     compile_from = 3_000
     table: Tensor
@@ -89,9 +88,6 @@ class ModelBased(Learner):
         """After `fit` with a table: the objective in the worst model that was found, with regret counted negative."""
         return float(self.worst)
 
-    def choose_units(self) -> Units:
-        return Units.of_returns(self.data, self.settings.gamma)
-
     def build(self) -> None:
         settings, reference = self.settings, self._reference[0]
         states = self.codec.every_state() if self.exact else self.packed.layout.states()
@@ -105,8 +101,7 @@ class ModelBased(Learner):
         self.dynamics, self.actor = make_dynamics(self, self.packed, settings.members), self.make_actor(layer_norm=True)
         self.reference = frozen_copy(self.actor)
         self.fitter = Adam(self.dynamics, self.actor, lr=settings.model_lr, decay_steps=self.fitting)
-        self.critic, planning = self.make_critic(layer_norm=True), max(self.steps - self.fitting, 1)
-        self.critic.net.scale_outputs(0.0)
+        self.critic, planning = self.blank_critic(), max(self.steps - self.fitting, 1)
         self.target = frozen_copy(self.critic)
         self.optimiser = Adam(self.critic, lr=settings.lr, decay_steps=planning)
         self.actor_optimiser = Adam(self.actor, lr=settings.actor_lr, decay_steps=planning)
@@ -114,7 +109,7 @@ class ModelBased(Learner):
 
     def solve(self, batch: Batch) -> Metrics:
         basis, settings = self.basis, self.settings
-        models = ModelSet(basis, -math.log(1 - settings.level), (min(self.range[0], 0.0), max(self.range[1], 0.0)))
+        models = ModelSet(basis, -math.log(1 - settings.level), (self.floor, max(self.range[1], 0.0)))
         reference = self.given.table(0) if self.given else basis.behaviour
         policy, worst = best_policy(models, settings.objective, reference, min(self.budget, TABLE_ROUNDS))
         self.table.copy_(torch.from_numpy(policy))
@@ -131,7 +126,10 @@ class ModelBased(Learner):
     def fit_models(self, batch: Batch) -> Metrics:
         """The actor starts as a clone of the reference."""
         actions = self.given.draw(batch.rows)[0] if self.given else batch.actions
-        model_loss, clone_loss = self.dynamics.loss(batch), self._distances(batch.observations, actions).mean()
+        model_loss, clone_loss = (
+            self.dynamics.loss(batch),
+            self.actor(batch.observations).miss(actions, mean=True).mean(),
+        )
         self.fitter.minimise(model_loss + clone_loss)
         return {"loss/model": model_loss.detach(), "loss/clone": clone_loss.detach()}
 
@@ -162,7 +160,7 @@ class ModelBased(Learner):
         else:
             loss = improvement_loss(self.critic(states, pi.mean), values[:, len(states) :])
         if settings.regularisation:
-            loss = loss + settings.regularisation * self._distances(batch.observations, batch.actions).mean()
+            loss = loss + settings.regularisation * self.actor(batch.observations).miss(batch.actions, mean=True).mean()
         return {"loss/critic": critic_loss, "loss/actor": self.actor_optimiser.minimise(loss)}
 
     def product(self) -> Policy:
@@ -189,7 +187,3 @@ class ModelBased(Learner):
 
     def _coins(self, chance: float) -> Tensor:
         return torch.rand(self.settings.batch_size, 1, device=self.device) < chance
-
-    def _distances(self, observations: Tensor, actions: Tensor) -> Tensor:
-        pi = self.actor(observations)
-        return -pi.log_prob(actions) if self.discrete else action_distance(pi.mean, actions) / self.codec.action_size

@@ -13,16 +13,14 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from offrl_torch.data.packed import Batch
-from offrl_torch.data.units import Units, step_noise
+from offrl_torch.data.units import step_noise
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
 from offrl_torch.engine.settings import LearnerSettings, Share, Widths
 from offrl_torch.engine.trainer import Learner
 from offrl_torch.linear.flows import regularised_weights
-from offrl_torch.nets.distributions import Gaussian
 from offrl_torch.nets.ensembles import frozen_copy, track
 from offrl_torch.nets.policy import Policy
-from offrl_torch.objectives.baselines import action_distance
 from offrl_torch.objectives.bellman import minimax_bellman_loss, regression_loss, td_target
 from offrl_torch.objectives.weights import best_weights, flow_violation, health
 
@@ -50,10 +48,8 @@ class PRORL(Learner):
     schema = PRORLSettings
     settings: PRORLSettings
     closed_forms = ("tabular", "linear")
+    in_returns = True
     theta: Tensor
-
-    def choose_units(self) -> Units:
-        return Units.of_returns(self.data, self.settings.gamma)
 
     def build(self) -> None:
         settings = self.settings
@@ -62,16 +58,15 @@ class PRORL(Learner):
             self.basis = self.make_basis()
             self.register_buffer("theta", torch.zeros(self.basis.size, dtype=torch.float64))
             return
-        self.value, self.advantage = self.network(1, layer_norm=True), self.make_critic(layer_norm=True)
+        self.value, self.advantage = self.network(1, layer_norm=True), self.blank_critic()
         self.actor = self.make_actor(layer_norm=True)
-        for net in (self.value, self.advantage.net):
-            net.scale_outputs(0.0)
+        self.value.scale_outputs(0.0)
         self.target = frozen_copy(self.value)
         self.optimiser = Adam(self.value, self.advantage, self.actor, lr=settings.lr, decay_steps=self.steps)
 
     def solve(self, batch: Batch) -> Metrics:
         rounds = self.budget if self.tabular else min(self.budget, LINEAR_ROUNDS)
-        weights = regularised_weights(self.basis, self.alpha, self.span, min(self.range[0], 0.0), rounds)
+        weights = regularised_weights(self.basis, self.alpha, self.span, self.floor, rounds)
         self.theta.copy_(torch.from_numpy(self.basis.clone(weights if weights.any() else np.ones_like(weights))))
         return {}
 
@@ -85,9 +80,7 @@ class PRORL(Learner):
         flow = flow_violation(self.value(starts.observations), torch.ones(()), backups - values, self.span)
         bellman = minimax_bellman_loss(values, targets - (advantages - answered), backups, -kept * answered)
         advantage_loss = regression_loss(advantages, targets - values)
-        pi = self.actor(batch.observations)
-        losses = action_distance(pi.mean, batch.actions) if isinstance(pi, Gaussian) else -pi.log_prob(batch.actions)
-        actor_loss = (weights * losses).mean()
+        actor_loss = (weights * self.actor(batch.observations).miss(batch.actions)).mean()
         self.optimiser.minimise(alpha * flow + bellman / 2 + advantage_loss + actor_loss)
         track(self.target, self.value, self.settings.target_rate)
         return {"loss/helper": advantage_loss.detach(), "loss/actor": actor_loss.detach()}

@@ -12,7 +12,7 @@ from offrl_torch.engine.trainer import Learner, Trainer
 
 
 @cache
-def _classes() -> dict[str, str]:
+def classes() -> dict[str, str]:
     """The name of each algo's class."""
     configs = sorted((files("offrl_torch.configs") / "algo").iterdir(), key=lambda file: file.name)
     return {file.name.removesuffix(".yaml"): yaml.safe_load(file.read_bytes())["trainer"] for file in configs}
@@ -20,16 +20,19 @@ def _classes() -> dict[str, str]:
 
 def trainer(name: Any) -> type[Trainer[Any]]:
     """By its class's name. One that the package does not export is in the file that is named like its config."""
-    for algo, known in _classes().items():
+    for algo, known in classes().items():
         if name == known:
             return getattr(offrl_torch if name in offrl_torch.__all__ else import_module(f"{__package__}.{algo}"), name)
-    raise ValueError(f"unknown trainer {name!r}: choose from {', '.join(_classes().values())}")
+    raise ValueError(f"unknown trainer {name!r}: choose from {', '.join(classes().values())}")
+
+
+def learners() -> list[str]:
+    return [algo for algo, name in classes().items() if issubclass(trainer(name), Learner)]
 
 
 def learner(algo: Any) -> type[Learner]:
     """By its `algo` name. A subclass of Learner stands for itself."""
-    method = trainer(_classes()[algo]) if isinstance(algo, str) and algo in _classes() else algo
+    method = trainer(classes()[algo]) if isinstance(algo, str) and algo in classes() else algo
     if not (isinstance(method, type) and issubclass(method, Learner)):
-        learners = (algo for algo, name in _classes().items() if issubclass(trainer(name), Learner))
-        raise ValueError(f"unknown learner {algo!r}: choose from {', '.join(learners)}")
+        raise ValueError(f"unknown learner {algo!r}: choose from {', '.join(learners())}")
     return method

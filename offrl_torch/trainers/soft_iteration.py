@@ -10,7 +10,6 @@ from torch import Tensor
 
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.packed import Batch
-from offrl_torch.data.units import Units
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
 from offrl_torch.engine.settings import LearnerSettings
@@ -51,6 +50,7 @@ class SoftIteration(Learner):
 
     settings: SoftIterationSettings
     closed_forms = ("tabular", "linear")
+    in_returns = True
     members = 1  # of the critic; the policy steps against the first
     mirror: Mirror
     eta: Tensor
@@ -71,9 +71,6 @@ class SoftIteration(Learner):
     def updates_for(self, budget: int) -> int:
         return min(budget, self.settings.rounds or (TABLE_ROUNDS if self.tabular else ROUNDS)) if self.exact else budget
 
-    def choose_units(self) -> Units:
-        return Units.of_returns(self.data, self.settings.gamma)
-
     def build(self) -> None:
         settings = self.settings
         clones = settings.start != "uniform"
@@ -91,9 +88,8 @@ class SoftIteration(Learner):
             self.critic = Critic(Coefficients.holding(np.zeros((1, self.basis.size))), self.discrete)
             self.mirror = LinearMirror(self.basis, first, self.units, anchor)
             return self.after(0)
-        self.critic = self.make_critic(members=self.members, layer_norm=True)
+        self.critic = self.blank_critic(members=self.members)
         actor = self.make_actor(with_std=True, layer_norm=True)
-        self.critic.net.scale_outputs(0.0)
         if not self.exact:
             self.behaviour = behaviour(self, settings.start, actor)
         cloning = Adam(actor, self.behaviour, lr=CLONING_LR, decay_steps=self.cloning)
@@ -140,8 +136,8 @@ class SoftIteration(Learner):
         return {"loss/clone": self.mirror.cloning.minimise(self.behaviour.cloning_loss(self.mirror.actor, batch))}
 
     def solve(self, batch: Batch) -> Metrics:
-        policy, floor = self.mirror.chances(), min(self.range[0], 0.0)  # an unlogged action might also end the episode
-        theta = pessimistic_critic(self.basis, policy, *self.programme(policy), floor)
+        policy = self.mirror.chances()
+        theta = pessimistic_critic(self.basis, policy, *self.programme(policy), self.floor)
         if isinstance(self.critic.net, Table):
             self.critic.net.fill(self.units.encode(self.basis.table(theta)))
         else:

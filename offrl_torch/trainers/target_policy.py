@@ -26,6 +26,19 @@ def check(policy: Policy | PolicyFunction, codec: Codec) -> None:
         raise ValueError(f"a policy must be a Policy or a function of observations, not {type(policy).__name__}")
 
 
+def trained(policy: Policy | PolicyFunction) -> Policy | None:
+    """The Policy that it is, or whose `act` or `probs` it is."""
+    owner = getattr(policy, "__self__", policy)
+    return owner if isinstance(owner, Policy) else None
+
+
+def seen(policy: Policy | PolicyFunction, data: Dataset) -> np.ndarray:
+    """A mask of the episodes that it was trained on, or may have been. Of a plain function nothing is known."""
+    if (own := trained(policy)) and own.provenance:
+        return own.provenance.seen(as_known_to(own, data))
+    return np.full(data.num_episodes, own is not None)
+
+
 def as_known_to(policy: Policy, data: Dataset) -> Dataset:
     """The observations and actions as the policy's own dataset would have held them."""
     codec = Codec.fit(data)
@@ -52,10 +65,12 @@ def _places(theirs: Codec, ours: Codec) -> np.ndarray:
     """Where a policy's discrete actions are among a dataset's."""
     named = _translates(theirs, ours)
     wanted, present = ((codec.named_labels if named else codec.labels).tolist() for codec in (theirs, ours))
-    places = {cells.folded(label): at for at, label in enumerate(present)}
+    places = {cells.folded(label): at for at, label in enumerate(present)} | {
+        label: at for at, label in enumerate(present)
+    }
     if missing := [label for label in wanted if cells.folded(label) not in places]:
         raise ValueError(f"the policy has actions {missing} that the dataset lacks: declare action_space")
-    return np.array([places[cells.folded(label)] for label in wanted], int)
+    return np.array([places.get(label, places[cells.folded(label)]) for label in wanted], int)
 
 
 class TargetPolicy:

@@ -88,6 +88,8 @@ def test_a_changed_byte_in_the_newest_checkpoint_is_named_and_the_one_before_is_
     with pytest.raises(RuntimeError, match="power cut"):
         pspi().fit(out=tmp_path, hooks=Hooks(updated=stop))
     damage(newest := RunFolder(tmp_path).checkpoints()[-1])
+    with pytest.warns(UserWarning, match="This is the policy of step 30"):
+        offrl.load_policy(tmp_path)
     with pytest.warns(UserWarning, match=f"{newest.name} is damaged.* from step 30"):
         assert same_weights(pspi().fit(out=tmp_path, resume=True).net, pspi().fit().net)
     assert newest.with_suffix(".damaged").exists()

@@ -43,6 +43,8 @@ def test_the_report_says_when_nothing_is_shown_to_be_better(tmp_path):
 def test_a_chosen_policy_keeps_its_wider_interval_on_those_episodes_but_not_on_new_ones(tmp_path):
     tuning = offrl.tune(DATA, FEW, gamma=GAMMA, out=tmp_path)
     policy = offrl.load_policy(tmp_path)
+    assert offrl.tune(DATA, ["fqi"], gamma=GAMMA, out=tmp_path).estimate.level == tuning.estimate.level
+    assert offrl.load_policy(tmp_path / "candidates/bc").provenance.choices == 3
     again = offrl.evaluate(policy, DATA, gamma=GAMMA)
     assert (again.level, again.lower) == pytest.approx((1 - 0.05 / 3, tuning.estimate.lower))
     assert offrl.evaluate(policy, log_mdp(MDP, UNIFORM, 200, seed=9), gamma=GAMMA, independent=True).level == 0.95
@@ -63,7 +65,7 @@ def test_a_failure_loses_no_other_candidate_and_a_rerun_trains_only_what_is_miss
     assert (first.order, first.failed) == (["fragile-steps=60"], {"fragile-steps=50": "MemoryError"})
     assert not offrl.tune(DATA, candidates, gamma=GAMMA, out=tmp_path).failed
     assert built == [50, 60, 50]
-    for data, gamma, cause in ((DATA, 0.5, "other settings"), (log_mdp(MDP, UNIFORM, 99), GAMMA, "other data")):
+    for data, gamma, cause in ((DATA, 0.5, "another gamma"), (log_mdp(MDP, UNIFORM, 99), GAMMA, "another dataset")):
         with pytest.raises(ValueError, match=cause):
             offrl.tune(data, candidates, gamma=gamma, out=tmp_path)
 

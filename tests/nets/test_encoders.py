@@ -1,5 +1,4 @@
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from tasks import LEARNERS, SMALL, always, detour, detour_progress, one_step, same_weights
@@ -31,11 +30,12 @@ def test_pspi_with_an_encoder_takes_the_detour_reloads_and_exports(tmp_path):
     assert detour_progress(policy).tolist() == [1, 1]
     with pytest.raises(ValueError, match="pass encoder= again"):
         offrl.load_policy(tmp_path)
-    with pytest.raises(ValueError, match="do not fit this encoder"):
-        offrl.load_policy(tmp_path, encoder=encoder(9))
+    for other in (encoder(9), encoder()[:3].append(nn.ReLU())):
+        with pytest.raises(ValueError, match="do not fit this encoder"):
+            offrl.load_policy(tmp_path, encoder=other)
     rows, again = data.observations[:50], offrl.load_policy(tmp_path, encoder=encoder())
-    session = onnxruntime.InferenceSession(offrl.export(again, tmp_path / "policy.onnx"))
-    np.testing.assert_array_equal(session.run(["action"], {"observations": rows.astype("f")})[0], policy.act(rows))
+    program = torch.export.load(offrl.export(again, tmp_path / "policy.pt2")).module()
+    np.testing.assert_array_equal(program(torch.tensor(rows).float())[0], policy.act(rows))
 
 
 @pytest.mark.parametrize("name", LEARNERS)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
-from tasks import SMALL, one_step
+from tasks import SMALL, one_step, same_weights
 
 import offrl_torch as offrl
 from offrl_torch.data.codec import Codec
@@ -42,3 +42,17 @@ def test_a_table_starts_from_the_weighted_counts():
     data = one_step(np.arange(100) % 2, np.arange(100) % 2 * 1.0)  # action 0 falls two deviations short
     policy = offrl.PSPI(data, start="best", output="last", eta=1e-9, rounds=1, holdout=0).fit()
     assert policy.probs(0) == pytest.approx(np.array([np.exp(-2), 1]) / (1 + np.exp(-2)), abs=1e-3)
+
+
+def test_an_episode_is_not_judged_by_when_the_logging_stopped():
+    rewards, rows = np.tile([-1.0] * 10 + [-2.0] * 2, 20), np.arange(240)
+    cut = np.isin(rows % 12, [9, 11])
+    data = offrl.Dataset.from_arrays(0.0 * rows, 0.0 * rows, rewards, 0.0 * rows, 0 * cut, cut)
+    np.testing.assert_array_equal(below(data) > 0, rewards == -2)
+
+
+def test_pevis_phases_stay_where_they_were_when_it_gets_more_steps(tmp_path):
+    data = one_step(np.linspace(-1, 1, 50), np.linspace(0, 1, 50), np.zeros((50, 1)))
+    (short := offrl.PEVI(data, **SMALL)).fit(12, out=tmp_path)
+    (longer := offrl.PEVI(data, **SMALL)).fit(60, out=tmp_path, resume=True)
+    assert same_weights(longer.region, short.region)

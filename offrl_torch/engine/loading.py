@@ -1,0 +1,62 @@
+"""Opens what a run gave: from its own file, a checkpoint or the run's folder."""
+
+import os
+import warnings
+from typing import TypeVar
+
+from torch import nn
+
+from offrl_torch import storage
+from offrl_torch.engine.run_folder import RunFolder
+from offrl_torch.nets.features import FeatureFunction, Features
+from offrl_torch.nets.fitted import Fitted, FittedCritic
+from offrl_torch.nets.linear import LinearCritic, LinearPolicy
+from offrl_torch.nets.policy import Policy
+
+Product = TypeVar("Product", bound=Fitted)
+
+
+def load_policy(
+    path: str | os.PathLike[str], features: FeatureFunction | None = None, encoder: nn.Module | None = None
+) -> Policy:
+    """From a saved policy, a checkpoint or a run folder. An unfinished run gives its newest checkpoint's.
+
+    Code is never stored, so a policy that was fitted on your own `features` function or `encoder` needs it again.
+    The encoder gives only the code: its trained weights are in the file.
+    """
+    return _load(path, Policy, LinearPolicy, features, encoder)
+
+
+def load_critic(
+    path: str | os.PathLike[str], features: FeatureFunction | None = None, encoder: nn.Module | None = None
+) -> FittedCritic:
+    """As `load_policy`, for what an estimator fits."""
+    return _load(path, FittedCritic, LinearCritic, features, encoder)
+
+
+def _load(
+    path: str | os.PathLike[str],
+    plain: type[Product],
+    linear: type[Product],
+    function: FeatureFunction | None,
+    encoder: nn.Module | None,
+) -> Product:
+    stored = _read(path, plain.kind)
+    if plain.kind not in stored.description:
+        raise ValueError(f"{path} holds no {plain.kind}")
+    if "features" in stored.description:
+        return linear.restore(stored, features=Features.restore(stored, function, encoder))
+    return plain.restore(stored, encoder)
+
+
+def _read(path: str | os.PathLike[str], kind: str) -> storage.Stored:
+    run = RunFolder(path)
+    for file in (run.path, run.product(kind)):
+        if file.is_file():
+            return storage.load(file)
+    stored, damaged = run.newest_checkpoint()
+    if stored is None:
+        raise ValueError(f"{path} holds no {kind} and no checkpoint" if run.path.exists() else f"{path} does not exist")
+    for cause in damaged.values():
+        warnings.warn(f"{cause}. This is the {kind} of step {stored.description['step']}", stacklevel=1)
+    return stored
