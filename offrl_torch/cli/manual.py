@@ -8,8 +8,8 @@ from typing import Any
 from offrl_torch.cli.config import CONFIGS, GROUPS, SHARED, compose, options
 
 CASES = {"discrete": "discrete actions", "actor": "a network over continuous actions", "tabular": "a table"}
-PREFACE = """These are keyword arguments in Python. On the command line a method's own are written `algo.NAME=VALUE`, and
-`offrl COMMAND --help` lists the rest. A method's table leaves out what it shares with the first. Only learners have
+PREFACE = """These are keyword arguments in Python. On the command line a method's own are written `algo.NAME=VALUE`,
+and `offrl COMMAND --help` lists the rest. A method's table leaves out what it shares with the first. Only learners have
 `holdout`."""
 
 

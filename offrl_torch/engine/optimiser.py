@@ -1,6 +1,7 @@
 """PyTorch's fused Adam, as a module: its state is saved with the trainer's, and its step can be traced."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -50,12 +51,18 @@ class Adam(nn.Module):
 
     def minimise(self, loss: Tensor) -> Tensor:
         """Takes one step down `loss` in this optimiser's weights alone, and returns the loss."""
-        gradients, lr = torch.autograd.grad(loss, self.weights), self.lr
+        self.descend(self.gradients(loss))
+        return loss.detach()
+
+    def gradients(self, loss: Tensor) -> Sequence[Tensor]:
+        return torch.autograd.grad(loss, self.weights)
+
+    def descend(self, gradients: Sequence[Tensor]) -> None:
+        lr = self.lr
         with torch.no_grad():
             if self.decay_steps:
                 lr = lr * (self.count * (math.pi / 2 / self.decay_steps)).cos().square()
             torch.ops.offrl.adam(self.weights, gradients, self.means, self.squares, self.count.add_(1), lr)
-        return loss.detach()
 
     def _moments(self, name: str) -> list[Tensor]:
         moments = [torch.zeros_like(weight) for weight in self.weights]

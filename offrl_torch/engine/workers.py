@@ -36,7 +36,7 @@ def planned(folder: Path, plan: dict[str, dict[str, Any]]) -> Iterator[None]:
     with locked(folder):
         plan = json.loads(json.dumps(plan))
         before = json.loads((folder / PLAN).read_bytes())["folders"] if (folder / PLAN).is_file() else {}
-        for part in plan.keys() & before.keys():
+        for part in sorted(plan.keys() & before.keys()):
             changed = sorted(
                 name for name in plan[part] | before[part] if plan[part].get(name) != before[part].get(name)
             )

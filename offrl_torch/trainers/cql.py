@@ -3,7 +3,9 @@
 It rests on double Q-learning for discrete actions, and on SAC for continuous ones.
 """
 
+import functools
 import math
+from collections.abc import Iterable
 from typing import ClassVar
 
 import torch
@@ -20,6 +22,9 @@ from offrl_torch.nets.ensembles import frozen_copy, track
 from offrl_torch.nets.roles import Actor
 from offrl_torch.objectives.baselines import conservative_gap, squashed_gaussian
 from offrl_torch.objectives.bellman import regression_loss, td_target
+
+CPU_PAIRS = 4096  # states times actions that a CPU takes at once. More would leave its cache, and be faulted in anew
+Part = tuple[float, Tensor, Tensor, Tensor, Tensor | float]  # a share of the batch, and its terms of the critic's loss
 
 
 class CQLSettings(LearnerSettings):
@@ -61,7 +66,8 @@ class CQL(Learner):
         with torch.no_grad():
             next_values = self.target(batch.next_observations, self.actor(batch.next_observations).mode())
         every = self.critic.choices(batch.observations)
-        return self._fit_critic(batch, next_values, (every * batch.actions).sum(-1), every.mT, 0.0)
+        targets = td_target(batch.rewards, batch.discounts, next_values)
+        return self._fit_critic([(1.0, (every * batch.actions).sum(-1), targets, every.mT, 0.0)])
 
     def update(self, batch: Batch) -> Metrics:
         count, size = self.settings.samples, self.codec.action_size
@@ -73,8 +79,14 @@ class CQL(Learner):
             actions = torch.cat([batch.actions[None], here[1:], there[1:], uniform])
             log_uniform = torch.full_like(log_there[1:], -size * math.log(2))
             log_densities = torch.cat([log_here[1:], log_there[1:], log_uniform])
-        logged, proposed = self.critic.each(batch.observations, actions[None]).split([1, 3 * count], 1)
-        metrics = self._fit_critic(batch, next_values, logged[:, 0], proposed, log_densities)
+        targets = td_target(batch.rewards, batch.discounts, next_values)
+
+        def part(rows: slice) -> Part:
+            values = self.critic.each(batch.observations[rows], actions[None, :, rows])
+            return values.shape[-1] / len(targets), values[:, 0], targets[rows], values[:, 1:], log_densities[:, rows]
+
+        rows = max(CPU_PAIRS // len(actions), 1) if self.device.type == "cpu" else len(targets)
+        metrics = self._fit_critic(part(slice(at, at + rows)) for at in range(0, len(targets), rows))
 
         log_temperature = self.log_temperature[0]
         values = self.critic(batch.observations, here[0]).amin(0)
@@ -83,14 +95,21 @@ class CQL(Learner):
         self.actor_optimiser.minimise(actor_loss + temperature_loss)
         return metrics | {"loss/actor": actor_loss.detach()}
 
-    def _fit_critic(
-        self, batch: Batch, next_values: Tensor, logged: Tensor, proposed: Tensor, log_densities: Tensor | float
-    ) -> Metrics:
-        bellman = regression_loss(logged, td_target(batch.rewards, batch.discounts, next_values))
-        gap = conservative_gap(proposed, log_densities, logged)
-        self.critic_optimiser.minimise(bellman + self.settings.alpha * gap)
+    def _fit_critic(self, parts: Iterable[Part]) -> Metrics:
+        """Each part is differentiated before the next is computed."""
+        terms = []
+        for share, logged, targets, proposed, log_densities in parts:
+            bellman, gap = (
+                share * regression_loss(logged, targets),
+                share * conservative_gap(proposed, log_densities, logged),
+            )
+            terms.append(
+                (bellman.detach(), gap.detach(), *self.critic_optimiser.gradients(bellman + self.settings.alpha * gap))
+            )
+        bellman, gap, *gradients = (functools.reduce(torch.add, each) for each in zip(*terms, strict=True))
+        self.critic_optimiser.descend(gradients)
         track(self.target, self.critic, self.settings.target_rate)
-        return {"loss/critic": bellman.detach(), "loss/conservative": gap.detach()}
+        return {"loss/critic": bellman, "loss/conservative": gap}
 
     def _sample(self, observations: Tensor, count: int) -> tuple[Tensor, Tensor]:
         mean, log_std = self.actor.net(observations).squeeze(0).chunk(2, -1)

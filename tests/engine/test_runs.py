@@ -54,7 +54,7 @@ def test_fqe_resumes_bit_for_bit_after_sigterm(tmp_path):
     with pytest.raises(KeyboardInterrupt, match="step 5 of 50"):
         offrl.FQE(DATA, policy, **SMALL).fit(50, out=tmp_path, hooks=stop)
     with pytest.raises(ValueError, match="another policy"):
-        offrl.FQE(DATA, lambda s: np.full((len(s), 3), 1 / 3), **SMALL).fit(50, out=tmp_path, resume=True)
+        offrl.FQE(DATA, pspi(start="uniform", output="last").fit(2), **SMALL).fit(50, out=tmp_path, resume=True)
     offrl.FQE(DATA, policy, **SMALL).fit(50, out=tmp_path, resume=True)
     assert same_weights(offrl.load_critic(tmp_path).net, whole.net)
     assert offrl.load_critic(tmp_path).value == whole.value

@@ -179,7 +179,11 @@ def test_a_policy_is_not_judged_on_what_it_saw_however_the_data_are_rearranged(b
         assert (judged(bandit(columns, rows)).episodes, judged(bandit(columns, rows)).verdict) == (300, "cannot tell")
     assert judged(bandit(columns, columns["observations"] < 50)).episodes == pytest.approx(150, abs=25)
     assert judged(bandit(longer)).episodes == pytest.approx(300 + 1501, abs=2)
-    assert judged(bandit(fresh)).episodes == offrl.evaluate(policy.probs, bandit(columns), "wis").episodes == 1501
+    assert (
+        judged(bandit(fresh)).episodes
+        == offrl.evaluate(lambda rows: policy.probs(rows), bandit(columns), "wis").episodes
+        == 1501
+    )
 
 
 def test_a_policy_that_saw_everything_gets_no_verdict_and_cannot_be_ranked():

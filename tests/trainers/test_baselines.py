@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import brentq
-from tasks import SMALL, one_step
+from tasks import SMALL, detour, one_step
 
 import offrl_torch as offrl
 
@@ -78,3 +78,12 @@ def test_continuous_cql_learns_the_log_density_of_the_data_when_conservatism_rul
     trainer.fit(600)
     left, right = values(trainer, STATE, [[-0.5], [0.5]])
     assert right - left == pytest.approx(np.log(3), abs=0.25)
+
+
+def test_cql_takes_the_same_step_whether_or_not_its_batch_is_split(monkeypatch):
+    moments = []
+    for pairs in (10**6, 31 * 50):  # parts of 50, 50 and 28 states
+        monkeypatch.setattr("offrl_torch.trainers.cql.CPU_PAIRS", pairs)
+        (trainer := offrl.CQL(detour(False, episodes=100), **SMALL)).fit(1)
+        moments.append(trainer.critic_optimiser.means)
+    torch.testing.assert_close(*moments)

@@ -144,7 +144,9 @@ def test_the_actor_takes_the_gaussian_mirror_step():
     """For f = a, N(m, σ²)·exp(η·f) is N(m + η·σ², σ²)."""
     actions = np.random.default_rng(0).normal(0, 1, 20_000)
     data = one_step(actions, actions, np.zeros((20_000, 1)))
-    trainer = offrl.PSPI(data, rounds=1, beta=0, eta=1, output="mixture", lr=3e-3, actor_lr=1e-3, **SMALL)
+    trainer = offrl.PSPI(
+        data, start="logged", rounds=1, beta=0, eta=1, output="mixture", lr=3e-3, actor_lr=1e-3, **SMALL
+    )
     half = np.ptp(actions) / 2
     (before, std), (after, new_std) = half * iterates(trainer.fit(2500), np.zeros((1, 1)))[:, 0]
     assert std == pytest.approx(1, rel=0.1)
