@@ -24,14 +24,7 @@ class BiLevel(WeightGame):
     schema = BiLevelSettings
     settings: BiLevelSettings
     defaults: ClassVar[Defaults] = WeightGame.defaults | {
-        "actor": {
-            "start": "best",
-            "steps": 24_000,
-            "eta": 0.03,
-            "beta": 10.0,
-            "correction": 0.95,
-            "shift_budget": 500.0,
-        }
+        "actor": {"start": "best", "steps": 24_000, "eta": 0.06, "beta": 20.0, "correction": 0.95}
     }
     estimator = BiLevelInterval
     centred = True

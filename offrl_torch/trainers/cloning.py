@@ -24,6 +24,7 @@ class Behaviour(nn.Module):
     def __init__(self, learner: Learner) -> None:
         super().__init__()
         self.packed, self.rows = learner.packed, learner.packed.rows
+        self.start_rows = self.packed.start_rows
         self.each = np.ones(len(learner.logs))  # the weight of each transition
 
     def weights(self, batch: Batch) -> Tensor | float:
@@ -61,6 +62,7 @@ class BestBehaviour(Behaviour):
         below, rows = shortfalls(learner.logs, learner.codec), self.packed.rows
         self.each = np.exp(-below)
         self.rows = rows[np.searchsorted(self.each.cumsum() / self.each.mean(), np.arange(len(rows)) + 0.5)]
+        self.start_rows = self.rows
         self.table = torch.zeros(len(self.packed), 2, device=rows.device)
         self.table[rows] = torch.from_numpy(np.stack([self.each, below], 1)).to(self.table)
         if actor:

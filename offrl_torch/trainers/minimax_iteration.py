@@ -62,6 +62,6 @@ class MinimaxIteration(SoftIteration):
         weights = self.behaviour.weights(batch)
         return values, relative_pessimism(*(weights * each.clamp(min=self.low) for each in (policy_values, values)))
 
-    def start_values(self) -> Tensor:
-        starts = self.packed.sample_starts(START_BATCH)
+    def start_values(self, rows: Tensor) -> Tensor:
+        starts = self.packed.sample(START_BATCH, rows)
         return self.critic(starts.observations, self.draw(starts.rows, starts.observations)).clamp(min=self.low)

@@ -61,5 +61,5 @@ class PSPI(MinimaxIteration):
     def _values_and_pessimism(self, batch: Batch) -> tuple[Tensor, Tensor]:
         if self.settings.pessimism == "relative":
             return self.values_and_lead(batch)
-        pessimism = absolute_pessimism(self.start_values(), self.span)
+        pessimism = absolute_pessimism(self.start_values(self.packed.start_rows), self.span)
         return self.critic(batch.observations, batch.actions), pessimism

@@ -16,7 +16,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from offrl_torch.data.packed import Batch
-from offrl_torch.data.units import occupancy_scale, step_noise
+from offrl_torch.data.units import discounts, occupancy_scale, step_noise
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.settings import Defaults
 from offrl_torch.nets.ensembles import track
@@ -51,12 +51,13 @@ class WeightGame(MinimaxIteration):
 
     def build(self) -> None:
         super().build()
-        # Where few episodes are like the best, that behaviour's own τ is large, and would pay λ many times over.
-        self.least_penalty = self.settings.beta * float(self.behaviour.each.mean()) / math.sqrt(len(self.data))
+        self.least_penalty = self.settings.beta / math.sqrt(len(self.data))
         self.register_buffer("penalty", torch.tensor(self.least_penalty, device=self.device))
         self.register_buffer("centre", torch.tensor(float(self.centred), device=self.device))
         gamma = self.settings.gamma
         self.share = self.span * occupancy_scale(self.data, gamma)  # turns τ into d_π/μ
+        # With start=best each of that behaviour's states is a start, and τ is drawn to that behaviour's weights.
+        self.restart = float(np.mean(self.behaviour.each * (1 - discounts(self.data, gamma))))
         noise = step_noise(self.data, gamma)
         self.most_penalty = max(TOLERANCE * noise / self.units.scale / self.reach(), self.least_penalty)
         if self.exact:  # about the norm of the true critic's projected Bellman error
@@ -66,12 +67,13 @@ class WeightGame(MinimaxIteration):
         settings, (targets, backups) = self.settings, self.backups(batch)
         values, expected = (net(batch.observations, batch.actions) for net in (self.critic, self.helper))
         with torch.no_grad():
-            shift = self._weights(expected) - self.centre
+            centre = self.centre * self.behaviour.weights(batch)
+            shift = best_weights(-expected, centre, self.penalty, settings.weight_cap) - centre
             # The part of the expected error that the bounds keep τ from answering.
             cut = expected + self.penalty * shift
         # λ·∇L is the gradient of t·λ·H at the weight 1, plus that of half the squared error that τ does answer.
         changes = backups - values.clamp(self.low, self.high)
-        pessimism = flow_violation(self.start_values(), self.centre, changes, self.span)
+        pessimism = flow_violation(self.start_values(self.behaviour.start_rows), centre, changes, 1 / self.restart)
         kept = settings.correction
         bellman = minimax_bellman_loss(values, targets + kept * cut, backups, kept * (expected - cut))
         helper_loss = regression_loss(expected, values - targets)
@@ -85,7 +87,7 @@ class WeightGame(MinimaxIteration):
         }
 
     def weights(self, observations: Any, actions: ArrayLike) -> np.ndarray:
-        """After `fit` with networks, τ as an estimate of d_π/μ."""
+        """After `fit` with networks, τ as an estimate of d_π/μ. With start=best, both are from the best episodes."""
         if self.exact:
             raise ValueError("a closed form keeps no weights: fit MWL to the policy")
         expected = FittedCritic(self.codec, self.helper.net, 0.0, 1.0, math.nan, {}).q(observations, actions)
