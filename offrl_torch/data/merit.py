@@ -21,7 +21,7 @@ def shortfalls(data: Dataset, codec: Codec) -> np.ndarray:
     lengths, cut = data.episode_lengths, ~data.terminations[data.episode_starts + data.episode_lengths - 1]
     returns = data.episode_returns * np.where(cut, lengths[cut].max(initial=1) / lengths, 1)
     merits = np.repeat(_unexplained(starts, returns), lengths)
-    if merits.std() <= 1e-9 * np.abs(returns).max():
+    if merits.std() <= 1e-9 * np.abs(data.rewards).max():
         return np.zeros(len(data))
     return ((np.quantile(merits, BEST) - merits) / merits.std()).clip(0, FURTHEST)
 

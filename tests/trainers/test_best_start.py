@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box
 from tasks import SMALL, one_step, same_weights
 
@@ -56,3 +57,23 @@ def test_pevis_phases_stay_where_they_were_when_it_gets_more_steps(tmp_path):
     (short := offrl.PEVI(data, **SMALL)).fit(12, out=tmp_path)
     (longer := offrl.PEVI(data, **SMALL)).fit(60, out=tmp_path, resume=True)
     assert same_weights(longer.region, short.region)
+
+
+def test_the_lead_and_the_games_restarts_are_the_best_behaviours():
+    good = np.arange(100) % 2  # the others fall two deviations short, and so weigh e⁻²
+    data = one_step(1.0 - 2 * good, 1.0 * good, np.zeros((100, 1)))
+    (trainer := offrl.BiLevel(data, holdout=0, **SMALL)).fit(1)
+    trainer.draw = lambda rows, observations: torch.zeros(len(rows), 1)
+    trainer.critic.each = lambda observations, actions: actions[..., 0] / 2  # f(s, a) = a/2
+    lead = trainer.values_and_lead(trainer.packed.batch(trainer.packed.rows))[1]
+    assert float(lead) == pytest.approx((1 - np.exp(-2)) / 4)
+    assert trainer.restart == pytest.approx((1 + np.exp(-2)) / 2)
+
+
+def test_the_trust_region_lets_a_clear_gain_move_the_actor_one_deviation():
+    """The reward is a in one of two states, so the loss is −d/√((σ² + d²)/2) + d²/2σ², and d = σ. All returns are 0."""
+    actions = np.random.default_rng(0).normal(0, 0.2, (4000, 2))
+    states, rewards = np.tile([0.0, 1.0], 4000), np.outer(actions[:, 0], [1, -1]).ravel()
+    data = offrl.Dataset.from_arrays(states, actions.ravel(), rewards, 0 * states + 1, states)
+    policy = offrl.FQI(data, gamma=0, start="best", regularisation=1, actor_lr=3e-3, lr=3e-3, **SMALL).fit(900)
+    assert policy.act([0.0]) == pytest.approx(0.2, abs=0.03)
