@@ -14,6 +14,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ from offrl_torch.storage import write_atomically
 HERE = Path(__file__).parent
 CURVE_EPISODES = 3
 CONTINUOUS_ONLY = ("d3rlpy/td3bc", "d3rlpy/iql")
+SCORING = threading.Lock()  # Gymnasium imports an environment on first use, which two threads cannot do at once
 Job = dict[str, Any]
 
 
@@ -95,7 +97,8 @@ def run(job: Job) -> None:
         points = json.loads((folder / "points.json").read_text())
         for point, path in zip(points, sorted(folder.glob("policy*")), strict=True):
             episodes = job["episodes"] if point is points[-1] else CURVE_EPISODES
-            point["scores"] = problem.scores(load(path, problem.data), episodes)
+            with SCORING:
+                point["scores"] = problem.scores(load(path, problem.data), episodes)
     write_atomically(result_path(job), json.dumps(job | {"points": points}).encode())
     print(f"{job['task']}, {job['contestant']}, seed {job['seed']}: {np.mean(points[-1]['scores']):.1f}", flush=True)
 
