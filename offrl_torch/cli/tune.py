@@ -22,9 +22,8 @@ def run(arguments: list[str]) -> None:
     with search.claimed():
         dataset = runs.dataset_section(config, search.data)
         runs.record(out, {"dataset": dataset, "gamma": search.gamma, "horizon": config["horizon"]})
-        done = search.finished()
-        failed = launch.run([Job(name, "tune", arguments) for name in search.recipes if name not in done], out)
-        tuning = search.conclude(search.finished(), failed, progress=True)
+        failed = launch.run([Job(name, "tune", arguments) for name in search.pending()], out)
+        tuning = search.conclude({}, failed, progress=True)
         result = {"logged": results.logged(search.data), "ranking": results.ranking(tuning), "failed": failed}
         judging.publish(result, tuning, out, f"Tuning on {search.data.name}")
     print(f"The chosen policy is in {out}. Next:\n  {configs.invocation('export', checkpoint=out)}")

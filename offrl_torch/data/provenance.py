@@ -42,17 +42,19 @@ class Provenance(NamedTuple):
         Short episodes recur by chance, so a match alone proves nothing. It counts if the episodes come in the run's
         order, or in the run's numbers, or match far more often than chance allows.
         """
-        if data.origin and np.array_equal(episode_digests(data.origin[0])[data.origin[1]], episode_digests(data)):
-            return self.seen(data.origin[0])[data.origin[1]]
-        theirs = episode_digests(data)
+        return self._seen(data, episode_digests(data))
+
+    def _seen(self, data: Dataset, theirs: np.ndarray) -> np.ndarray:
+        if data.origin:
+            whole, chosen = data.origin
+            if np.array_equal((every := episode_digests(whole))[chosen], theirs):
+                return self._seen(whole, every)[chosen]
         seen = self.used if np.array_equal(theirs, self.digests) else self._by_count(theirs)
         return np.isin(data.clusters, data.clusters[seen])
 
     def rivals(self, data: Dataset) -> int:
         """`choices`, unless the data cannot hold an episode that the choice was made on."""
-        return (
-            self.choices if self.choices > 1 and np.isin(episode_digests(data), self.digests[~self.used]).any() else 1
-        )
+        return self.choices if np.isin(episode_digests(data), self.digests[~self.used]).any() else 1
 
     def _by_count(self, theirs: np.ndarray) -> np.ndarray:
         kinds, places, counts = np.unique(self.digests, return_inverse=True, return_counts=True)

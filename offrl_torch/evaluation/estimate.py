@@ -111,7 +111,8 @@ def open_case(
     rivals, seen = dict.fromkeys(policies, 1), dict.fromkeys(policies, np.zeros(data.num_episodes, bool))
     for name, policy in () if question.independent else trained.items():
         seen[name] = target_policy.seen(policy, data)
-        rivals[name] = policy.provenance.rivals(target_policy.as_known_to(policy, data)) if policy.provenance else 1
+        if policy.provenance and policy.provenance.choices > 1:
+            rivals[name] = policy.provenance.rivals(target_policy.as_known_to(policy, data))
     level = 1 - (1 - question.level) / sum(rivals.values()) if sum(rivals.values()) > 1 else question.level
     question = question.model_copy(update={"horizon": horizon, "level": level})
     anywhere = np.any(list(seen.values()), 0)

@@ -110,9 +110,8 @@ class Search:
     def folder(self, name: str) -> Path | None:
         return self.out and self.out / "candidates" / name
 
-    def finished(self) -> dict[str, Policy]:
-        paths = sorted(self.out.glob(f"candidates/*/{CHOSEN}")) if self.out else []
-        return {path.parent.name: load_policy(path, **self.code) for path in paths}
+    def pending(self) -> list[str]:
+        return [name for name in self.recipes if not ((folder := self.folder(name)) and (folder / CHOSEN).is_file())]
 
     def train(self, name: str) -> Policy:
         (method, settings), options, folder = self.recipes[name], self.options, self.folder(name)
@@ -125,11 +124,13 @@ class Search:
             policy.save(folder / CHOSEN)
         return policy
 
-    def conclude(self, policies: dict[str, Policy], failed: dict[str, str], progress: bool | None) -> Tuning:
-        """One that is shown to beat the logged policy goes before any that is not."""
-        if not (policies := {name: policies[name] for name in self.recipes if name in policies}):
+    def conclude(self, trained: dict[str, Policy], failed: dict[str, str], progress: bool | None) -> Tuning:
+        """From `trained` and the folder's. One that is shown to beat the logged policy goes before any that is not."""
+        paths = self.out.glob(f"candidates/*/{CHOSEN}") if self.out else ()  # with those of an earlier tuning there
+        stored = {path.parent.name: load_policy(path, **self.code) for path in paths if path.parent.name not in trained}
+        tried = stored | trained
+        if not (policies := {name: tried[name] for name in self.recipes if name in tried}):
             raise ValueError("every candidate failed. " + " ".join(f"{name}: {why}." for name, why in failed.items()))
-        tried = self.finished() | policies  # with those that an earlier tuning in the folder judged
         count, own = (
             sum(each.provenance.choices for each in some.values() if each.provenance) for some in (tried, policies)
         )
@@ -165,8 +166,7 @@ def tune(
     if workers is not None and (not isinstance(workers, int) or workers < 1):
         raise ValueError(f"workers={workers!r} is not valid: give a whole number above 0")
     with search.claimed(), tempfile.TemporaryDirectory() as scratch:
-        policies = search.finished()
-        pending = [name for name in search.recipes if name not in policies]
+        pending, policies = search.pending(), dict[str, Policy]()
         fitting = max(joblib.cpu_count() // search.options.threads, 1) if search.parallel else 1
         count = max(min(workers or fitting, len(pending)), 1)
         pool = joblib.Parallel(count, batch_size=1, return_as="generator", mmap_mode="c")

@@ -73,7 +73,7 @@ class Estimator(Trainer[FittedCritic]):
     def left_out(self) -> np.ndarray:
         """If that would be every episode, none is, and the diagnostics say so."""
         seen = np.zeros(self.source.num_episodes, bool)
-        if not self.settings.independent:
+        if not self.settings.independent and target_policy.trained(self.policy):
             target_policy.check(self.policy, Codec.fit(self.source))
             seen = target_policy.seen(self.policy, self.source)
         self.self_graded = bool(seen.all())
