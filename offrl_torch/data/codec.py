@@ -63,7 +63,7 @@ class Codec:
     def image(self) -> bool:
         return columns.is_image(self.observation_space)
 
-    @property
+    @cached_property
     def mask(self) -> tuple[int, ...]:
         """The columns of an observation that say which actions are allowed."""
         return self.schema.mask_columns if self.schema else ()
@@ -82,12 +82,12 @@ class Codec:
     def without_clock(self) -> "Codec":
         return replace(self, mean=self.mean[:-1], std=self.std[:-1], horizon=0) if self.horizon else self
 
-    @property
+    @cached_property
     def discrete(self) -> bool:
         """Whether the actions are."""
         return len(self.labels) > 0
 
-    @property
+    @cached_property
     def action_size(self) -> int:
         """The number of discrete actions, or of continuous dimensions."""
         return len(self.labels) or len(self.low)
@@ -129,19 +129,23 @@ class Codec:
 
     def encode_observations(self, observations: np.ndarray) -> np.ndarray:
         rows = observations.reshape(len(observations), len(self.mean))
-        if self.states:
-            return ((rows - self.mean) / self.std).astype(np.float32)
+        if rows.size <= columns.NUMBERS_AT_ONCE:
+            return self._standardised(rows).astype(np.float32)
         encoded = np.empty(rows.shape, np.float32)
         for at in columns.chunks(rows):
-            encoded[at] = ((rows[at] - self.mean) / self.std).clip(-FARTHEST, FARTHEST)
+            encoded[at] = self._standardised(rows[at])
         return encoded
+
+    def _standardised(self, rows: np.ndarray) -> np.ndarray:
+        mean, std, least, most = self._observation_scale
+        return np.minimum(np.maximum((rows.astype(float) - mean) / std, least), most)
 
     def encode_actions(self, actions: np.ndarray) -> np.ndarray:
         if self.discrete:
             columns.refuse("actions", actions, ~np.isin(actions, self.labels), "is not among the dataset's actions")
             return np.searchsorted(self.labels, actions).astype(np.float32)[:, None]
-        half = self._half_range
-        return ((actions.reshape(len(actions), len(half)) - self._middle) / half).astype(np.float32)
+        middle, half, _, _ = self._action_scale
+        return ((actions.reshape(len(actions), half.size) - middle) / half).astype(np.float32)
 
     def decode_observations(self, encoded: np.ndarray) -> np.ndarray:
         rows = (self.mean + self.std * encoded).reshape(len(encoded), *self.observation_space.shape or ())
@@ -149,12 +153,14 @@ class Codec:
 
     def decode_actions(self, encoded: np.ndarray) -> np.ndarray:
         """Continuous actions, inside the logged range."""
-        actions = self.unscale_actions(encoded).clip(self.low, self.high)
+        *_, low, high = self._action_scale
+        actions = np.minimum(np.maximum(self.unscale_actions(encoded), low), high)
         return actions.astype(self.action_space.dtype).reshape(len(encoded), *self.action_space.shape or ())
 
     def unscale_actions(self, encoded: np.ndarray) -> np.ndarray:
         """Flat continuous actions in the user's units, wherever they lie."""
-        return self._middle + encoded * self._half_range
+        middle, half, _, _ = self._action_scale
+        return middle + encoded.astype(float) * half
 
     def action_vectors(self, actions: np.ndarray) -> np.ndarray:
         """Raw actions as float64 rows: one-hot, or flat in the user's units."""
@@ -174,13 +180,19 @@ class Codec:
         states = self.encode_observations(observations)
         return apart * (states == np.arange(self.states)) if self.states else states
 
-    @cached_property
-    def _middle(self) -> np.ndarray:
-        return (self.low + self.high) / 2
+    # These are rows, because on one observation broadcasting would cost more than the arithmetic.
 
     @cached_property
-    def _half_range(self) -> np.ndarray:
-        return np.where(self.high > self.low, (self.high - self.low) / 2, 1)
+    def _observation_scale(self) -> tuple[np.ndarray, ...]:
+        """The mean, the spread, and the least and most scaled value."""
+        farthest = np.inf if self.states else FARTHEST
+        return self.mean[None], self.std[None], np.array(-farthest), np.array(farthest)
+
+    @cached_property
+    def _action_scale(self) -> tuple[np.ndarray, ...]:
+        """The middle of the range, half its width, and its ends."""
+        low, high = self.low[None], self.high[None]
+        return (low + high) / 2, np.where(high > low, (high - low) / 2, 1), low, high
 
     def require_spaces(self, observation_space: Space[Any], action_space: Space[Any], owner: str) -> None:
         """Raises unless a policy with this codec can act in `owner`'s spaces."""

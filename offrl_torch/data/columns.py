@@ -42,7 +42,7 @@ def numbers(name: str, values: ArrayLike) -> np.ndarray:
         raise ValueError(f"{name} must hold numbers, not {array.dtype}")
     if array.ndim == 0:
         raise ValueError(f"{name} must have one row a transition, not a single number")
-    if array.dtype.kind == "f" and array.size and not -LARGEST <= float(array.min()) <= float(array.max()) <= LARGEST:
+    if array.dtype.kind == "f" and not float(np.vdot(array, array)) <= LARGEST:  # else every one is within range
         refuse(name, array, ~np.isfinite(array), "is not a finite number")
         refuse(name, array, np.abs(array) > LARGEST, "is beyond the range of float32")
     return array
@@ -107,8 +107,10 @@ def conform(name: str, array: np.ndarray, space: Box | Discrete) -> np.ndarray:
         outside = (array < start) | (array >= start + int(space.n))
         refuse(name, array, outside | (array % 1 != 0), f"is not in {space}")
         return array.astype(np.int64)
-    if array.shape[1:] != space.shape and not {array.shape[1:], space.shape} <= {(), (1,)}:
-        raise ValueError(f"{name} has rows of shape {array.shape[1:]}, but the space has shape {space.shape}")
+    if array.shape[1:] != space.shape:
+        if not {array.shape[1:], space.shape} <= {(), (1,)}:
+            raise ValueError(f"{name} has rows of shape {array.shape[1:]}, but the space has shape {space.shape}")
+        array = array.reshape(len(array), *space.shape)
     if array.dtype == np.uint8 and is_image(space):
         return array.copy()
-    return array.reshape(len(array), *space.shape).astype(np.promote_types(array.dtype, np.float32))
+    return array.astype(np.promote_types(array.dtype, np.float32))

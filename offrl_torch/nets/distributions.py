@@ -10,6 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from offrl_torch.nets.arrays import Array, library
+
 LOG_STD = (-5.0, 1.0)
 
 
@@ -18,10 +20,10 @@ class Categorical(NamedTuple):
 
     @property
     def mean(self) -> Tensor:
-        return self.logits.softmax(-1)
+        return library(self.logits).softmax(self.logits)
 
     def mode(self) -> Tensor:
-        return torch.zeros_like(self.logits).scatter_(-1, self.logits.argmax(-1, keepdim=True), 1.0)
+        return library(self.logits).one_hot_max(self.logits)
 
     def draw(self) -> Tensor:
         """The action at which a critic gives q(s, π)."""
@@ -66,12 +68,16 @@ class Gaussian(NamedTuple):
 Distribution = Categorical | Gaussian
 
 
-def distribution(outputs: Tensor, discrete: bool, size: int) -> Distribution:
+def distribution(outputs: Array, discrete: bool, size: int) -> Distribution:
     """Reads a network's outputs: logits, or a mean before tanh and then, if there are more, a spread."""
     if discrete:
         return Categorical(outputs)
-    mean = outputs[..., :size].tanh()
+    xp, mean = library(outputs), mean_action(outputs, size)
     if outputs.shape[-1] == size:
-        return Gaussian(mean, torch.zeros_like(mean))
+        return Gaussian(mean, xp.zeros_like(mean))
     low, high = LOG_STD
-    return Gaussian(mean, (low + (high - low) * (outputs[..., size:] + 1).sigmoid()).exp())
+    return Gaussian(mean, xp.exp(low + (high - low) * xp.sigmoid(outputs[..., size:] + 1)))
+
+
+def mean_action(outputs: Array, size: int) -> Array:
+    return library(outputs).tanh(outputs[..., :size])

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, Literal, Self, TypeVar
 
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from offrl_torch.nets import convolutions
+from offrl_torch.nets.arrays import Array, library
 from offrl_torch.nets.encoders import Encoder
 
 FORBIDDEN = -1e30
@@ -49,15 +50,20 @@ class Ensemble(nn.Module):
         """(B, O), and optionally actions (E or 1, K, B, A), to (E, K·B, outputs). `members` keeps the first few."""
         raise NotImplementedError
 
+    def infer(self, observations: np.ndarray) -> np.ndarray:
+        """`forward` of a frozen network on the CPU, on arrays."""
+        return self.forward(torch.from_numpy(observations)).numpy()
+
     def scale_outputs(self, factor: float | Tensor) -> Self:
         raise NotImplementedError
 
-    def allowing(self, scores: Tensor, observations: Tensor) -> Tensor:
+    def allowing(self, scores: Array, observations: Array) -> Array:
         """Scores or logits of the discrete actions, with those that the observation's mask forbids far below."""
         if not self.shape.mask:
             return scores
-        allowed = torch.stack([observations[..., column] for column in self.shape.mask], -1) > 0.5
-        return torch.where(allowed | ~allowed.any(-1, keepdim=True), scores, FORBIDDEN)
+        xp = library(scores)
+        allowed = xp.stack([observations[..., column] for column in self.shape.mask], -1) > 0.5
+        return xp.where(allowed | ~allowed.any(-1)[..., None], scores, FORBIDDEN)
 
     def member(self, index: int) -> "Ensemble":
         """A frozen view of one member."""
@@ -148,6 +154,12 @@ class MLP(Ensemble):
         """Observations may also be (E, B, O), a batch for each member."""
         return self.head(self.features(observations, actions, members))
 
+    def infer(self, observations: np.ndarray) -> np.ndarray:
+        shape = self.shape
+        if len(observations) * shape.members != 1 or shape.states or shape.image or shape.encoder:
+            return super().infer(observations)
+        return self.head(self._hidden(observations))[None]  # one row through one member is quicker in NumPy
+
     def features(self, observations: Tensor, actions: Tensor | None = None, members: int | None = None) -> Tensor:
         """The last hidden layer."""
         x = observations
@@ -161,14 +173,10 @@ class MLP(Ensemble):
             x = x.unsqueeze(-3)
             rows = max(x.shape[0] if x.ndim == 4 else 1, actions.shape[0]), *actions.shape[1:3]
             x = torch.cat([x.expand(*rows, -1), actions.expand(*rows, -1)], -1).flatten(1, 2)
-        x = x.expand(members or self.shape.members, -1, -1)
-        for layer in range(self.depth):
-            x = self._affine(x, layer, _bf16_product if self.bf16 and layer else torch.bmm)
-            x = (torch.layer_norm(x, x.shape[-1:]) if self.shape.layer_norm else x).relu_()
-        return x
+        return self._hidden(x.expand(members or self.shape.members, -1, -1))
 
-    def head(self, features: Tensor) -> Tensor:
-        return self._affine(features, self.depth, torch.bmm)
+    def head(self, features: Array) -> Array:
+        return self._affine(features, self.depth, library(features).product)
 
     @torch.no_grad()
     def scale_outputs(self, factor: float | Tensor) -> Self:
@@ -176,14 +184,26 @@ class MLP(Ensemble):
             parameter.mul_(factor)
         return self
 
-    def _affine(self, x: Tensor, layer: int, product: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        weight, bias = self._layer(layer)
-        if (members := x.shape[0]) < weight.shape[0]:
-            weight, bias = weight[:members], bias[:members]
-        return product(x, weight).add_(bias)
+    def _hidden(self, x: Array) -> Array:
+        xp = library(x)
+        for layer in range(self.depth):
+            x = self._affine(x, layer, _bf16_product if self.bf16 and layer else xp.product)
+            x = xp.relu_(xp.layer_norm(x) if self.shape.layer_norm else x)
+        return x
 
-    def _layer(self, index: int) -> tuple[Any, Any]:
-        return self._parameters[f"weight{index}"], self._parameters[f"bias{index}"]  # getattr is ten times slower
+    def _affine(self, x: Array, layer: int, product: Callable[[Array, Array], Array]) -> Array:
+        weight, bias = self._views[layer] if isinstance(x, np.ndarray) else self._layer(layer, x.shape[0])
+        x = product(x, weight)
+        x += bias
+        return x
+
+    def _layer(self, index: int, members: int | None = None) -> list[Any]:
+        pair: list[Any] = [self._parameters[f"{name}{index}"] for name in ("weight", "bias")]  # getattr is slow
+        return [each[:members] for each in pair] if members and members < pair[0].shape[0] else pair
+
+    @cached_property
+    def _views(self) -> list[list[np.ndarray]]:
+        return [[each.numpy()[0] for each in self._layer(index)] for index in range(self.depth + 1)]
 
 
 @cache

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from offrl_torch import storage
 from offrl_torch.data.codec import Codec
@@ -50,15 +50,14 @@ class LinearPolicy(Policy):
         block = Block(self.features, observations)
         return block.table(members) - (0 if self.penalty is None else block.widths(self.penalty))
 
-    def _raw_answers(self, observations: np.ndarray, steps: np.ndarray) -> Tensor:
-        needed, places = np.unique(steps, return_inverse=True)
-        scores = self._scores(observations, thetas(self.net)[needed if self.horizon else slice(None)])
-        scores = scores[places, np.arange(len(steps))][None] if self.horizon else scores
-        chances = self._chances(torch.from_numpy(scores), torch.empty(0)).float()
-        if self.codec.discrete:
-            return chances
-        actions = chances @ torch.from_numpy(self.codec.encode_actions(self.features.choices))
-        return torch.cat([actions, torch.zeros_like(actions)], -1)
+    def _raw_answers(self, observations: np.ndarray, steps: np.ndarray | None) -> np.ndarray:
+        if steps is None:
+            scores = self._scores(observations, thetas(self.net))
+        else:
+            needed, places = np.unique(steps, return_inverse=True)
+            scores = self._scores(observations, thetas(self.net)[needed])[places, np.arange(len(steps))][None]
+        chances = self._chances(scores, observations).astype(np.float32)
+        return chances if self.codec.discrete else chances @ self.codec.encode_actions(self.features.choices)
 
 
 class LinearCritic(FittedCritic):

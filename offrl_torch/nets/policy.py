@@ -5,14 +5,15 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor, nn
+from torch import nn
 
 from offrl_torch import storage
 from offrl_torch.data import columns
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.provenance import Provenance
 from offrl_torch.data.timing import with_clock
-from offrl_torch.nets.distributions import Categorical, distribution
+from offrl_torch.nets.arrays import Array, library
+from offrl_torch.nets.distributions import Categorical, distribution, mean_action
 from offrl_torch.nets.ensembles import Ensemble
 from offrl_torch.nets.fitted import Fitted
 from offrl_torch.nets.support import Support
@@ -47,6 +48,7 @@ class Policy(Fitted):
         """`anchor` draws a sum of members back to the first, as `anchored` says."""
         super().__init__(codec, net, output=output, seed=seed, horizon=horizon, anchor=anchor)
         self.output, self.horizon, self.anchor = output, horizon, anchor
+        self._rows_at_once = max(ROWS_AT_ONCE // net.shape.members, 64)
         self.reset(seed)
 
     def stored(self) -> storage.Stored:
@@ -94,22 +96,22 @@ class Policy(Fitted):
         """The chance of each of `actions` in this episode, for one observation or a batch."""
         choices = len(self.actions)
         answers, single = self._answer(observations)
-        probs = (answers / answers.sum(1, keepdims=True)).reshape(-1, choices)
+        probs = (answers / answers.sum(1, float, keepdims=True)).reshape(-1, choices)
         return probs[0] if single else probs
 
     def act(self, observations: Any) -> Any:
         """An action for one observation, or one for each of a batch. Each call counts as a step of the episode."""
         answers, single = self._answer(observations)
         self._step += 1
-        greedy, size = self.output == "greedy", self.codec.action_size
-        if not self.codec.discrete:
-            noise = 0 if greedy else answers[:, size:] * self._rng.normal(size=(len(answers), size))
-            actions = self.codec.decode_actions(answers[:, :size] + noise)
-        elif greedy:
-            actions = self.codec.named_labels[answers.argmax(1)]
+        codec = self.codec
+        if self.output == "greedy":
+            actions = codec.named_labels[answers.argmax(1)] if codec.discrete else codec.decode_actions(answers)
+        elif not codec.discrete:
+            means, spreads = answers[:, : codec.action_size], answers[:, codec.action_size :]
+            actions = codec.decode_actions(means + spreads * self._rng.normal(size=means.shape))
         else:
-            edges = answers.cumsum(1)
-            actions = self.codec.named_labels[(edges <= self._rng.random((len(edges), 1)) * edges[:, -1:]).sum(1)]
+            edges = answers.cumsum(1, float)
+            actions = codec.named_labels[(edges <= self._rng.random((len(edges), 1)) * edges[:, -1:]).sum(1)]
         return actions[0] if single else actions
 
     def supported(self, observations: Any, actions: ArrayLike | None = None) -> Any:
@@ -125,42 +127,49 @@ class Policy(Fitted):
             return False if single else familiar & self.supported(codec.schema.nest(rows), actions)
         if actions is None:
             rows, single = codec.batch(observations)
-            answers = self.answers(rows, self._step)[self._member].numpy()
+            answers = self.answers(rows, self._step)[self._member]
             vectors = answers if codec.discrete else codec.decode_actions(answers[:, : codec.action_size])
         else:
             rows, vectors, single = codec.pairs(observations, actions)
         held = self.support.holds(codec, rows, codec.labels[vectors.argmax(1)] if codec.discrete else vectors)
         return bool(held[0]) if single else held
 
-    def answers(self, observations: np.ndarray, steps: int | np.ndarray = 0) -> Tensor:
-        """For each of `members`, at N raw observations: probabilities (M, N, A), or scaled mean and std (M, N, 2A)."""
-        count, size = len(observations), max(ROWS_AT_ONCE // self.net.shape.members, 64)
-        clock = np.broadcast_to(np.minimum(steps, self.horizon - 1), count) if self.horizon else np.zeros(count, int)
-        parts = [
-            self._raw_answers(observations[at : at + size], clock[at : at + size]) for at in range(0, count or 1, size)
-        ]
-        return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+    def answers(self, observations: np.ndarray, steps: int | np.ndarray = 0) -> np.ndarray:
+        """For each of `members`, at N raw observations: (M, N, A) probabilities, or scaled actions.
 
-    def encoded_answers(self, observations: Tensor, steps: Tensor | None = None) -> Tensor:
-        outputs = self.net(observations)
-        if self.horizon and not self.codec.horizon and steps is not None:
-            outputs = outputs.gather(0, steps[None, :, None].expand(1, -1, outputs.shape[-1]))
+        A stochastic policy over continuous actions gives its means and then its spreads, (M, N, 2A).
+        """
+        count, size = len(observations), self._rows_at_once
+        if count > size:
+            clock, parts = np.broadcast_to(steps, count), (slice(at, at + size) for at in range(0, count, size))
+            return np.concatenate([self.answers(observations[part], clock[part]) for part in parts], 1)
+        return self._raw_answers(
+            observations, np.full(count, np.minimum(steps, self.horizon - 1)) if self.horizon else None
+        )
+
+    def encoded_answers(self, observations: Array, steps: Array | None = None) -> Array:
+        """Arrays give arrays, and tensors tensors."""
+        outputs = self.net.infer(observations) if isinstance(observations, np.ndarray) else self.net(observations)
+        if steps is not None and not self.codec.horizon:
+            outputs = outputs[steps, library(outputs).arange(steps.shape[0])][None]
         if self.codec.discrete:
             return self._chances(outputs, observations)
-        size = self.codec.action_size
-        pi = distribution(outputs[-self.members :, :, : size if self.output == "greedy" else None], False, size)
-        return torch.cat(pi, -1)
+        if self.output == "greedy":
+            return mean_action(outputs[-1:], self.codec.action_size)
+        return library(outputs).concatenate(distribution(outputs[-self.members :], False, self.codec.action_size), -1)
 
-    def _raw_answers(self, observations: np.ndarray, steps: np.ndarray) -> Tensor:
-        rows = with_clock(observations, steps) if self.codec.horizon else observations
-        return self.encoded_answers(self._encode(rows), torch.tensor(steps) if self.horizon else None)
+    def _raw_answers(self, observations: np.ndarray, steps: np.ndarray | None) -> np.ndarray:
+        rows = with_clock(observations, steps) if self.codec.horizon and steps is not None else observations
+        return self.encoded_answers(self.codec.encode_observations(rows), steps)
 
-    def _chances(self, outputs: Tensor, observations: Tensor) -> Tensor:
-        if self.anchor:
-            rounds = torch.arange(len(outputs))[:, None, None]
+    def _chances(self, outputs: Array, observations: Array) -> Array:
+        if outputs.shape[0] == 1:
+            logits = outputs
+        elif self.anchor:
+            rounds = library(outputs).arange(len(outputs), dtype=outputs.dtype)[:, None, None]
             logits = anchored(outputs[0], (outputs * (rounds > 0)).cumsum(0), rounds, self.anchor)
         else:
-            logits = outputs.cumsum(0) if outputs.shape[0] > 1 else outputs
+            logits = outputs.cumsum(0)
         pi = Categorical(self.net.allowing(logits[-self.members :], observations))
         return pi.mode() if self.output == "greedy" else pi.mean
 
@@ -170,11 +179,10 @@ class Policy(Fitted):
             columns.refuse(
                 "observations", np.full(len(rows), "the mask"), rows[:, mask].max(1) <= 0.5, "allows no action"
             )
-        with torch.inference_mode():
-            return self.answers(rows, self._step).numpy()[self._member].astype(float), single
+        return self.answers(rows, self._step)[self._member], single
 
 
-def anchored(first: Tensor, total: Tensor, rounds: int | Tensor, anchor: float) -> Tensor:
+def anchored(first: Array, total: Array, rounds: int | Array, anchor: float) -> Array:
     """The logits of the π that maximises `total`·π − (1 + rounds·anchor)·KL(π ‖ softmax(first)).
 
     That is mirror descent in its summed form, with the cost anchor·KL(π ‖ π_1) added to every round.

@@ -40,8 +40,10 @@ class Deployed(nn.Module):
                 return self.labels[answers.argmax(1)], answers
             edges = answers.cumsum(1)
             return self.labels[(edges <= inputs["noise"][:, None] * edges[:, -1:]).sum(1)], answers
-        mean, std = answers.chunk(2, 1)
-        scaled = (mean + std * inputs.get("noise", 0.0)).clamp(-1, 1)
+        if "noise" in inputs:
+            mean, std = answers.chunk(2, 1)
+            answers = mean + std * inputs["noise"]
+        scaled = answers.clamp(-1, 1)
         actions = (self.low + self.high) / 2 + scaled * (self.high - self.low) / 2
         return (actions.float().reshape(-1, *codec.action_space.shape or ()),)
 

@@ -102,16 +102,14 @@ class TargetPolicy:
             answers = torch.from_numpy(given if codec.discrete else codec.encode_actions(given)).float()[None]
         elif codec.discrete:
             answers = torch.zeros(policy.members, len(observations), codec.action_size)
-            answers[..., _places(policy.codec, codec)] = policy.answers(observations, steps)
+            answers[..., _places(policy.codec, codec)] = torch.from_numpy(policy.answers(observations, steps))
         else:
             low, high = torch.from_numpy(codec.encode_actions(np.stack([policy.codec.low, policy.codec.high])))
-            mean, std = policy.answers(observations, steps).chunk(2, -1)
+            mean, *std = torch.from_numpy(policy.answers(observations, steps)).split(codec.action_size, -1)
             answers = (low + high) / 2 + mean * (high - low) / 2
-            if policy.output != "greedy":
-                answers, self.limits = (
-                    torch.cat([answers, std * (high - low) / 2], -1),
-                    (low.to(device), high.to(device)),
-                )
+            if std:
+                answers = torch.cat([answers, std[0] * (high - low) / 2], -1)
+                self.limits = low.to(device), high.to(device)
         self.answers = answers.to(device)
 
     @property

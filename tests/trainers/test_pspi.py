@@ -29,7 +29,7 @@ def quadratic_programme(trainer, mdp, mu, policy):
 
 
 def iterates(policy, observations):
-    return policy.answers(observations).double().numpy()
+    return policy.answers(observations).astype(float)
 
 
 @both_pessimisms
