@@ -34,7 +34,7 @@ def row(learner: str, discrete: bool, folder: str) -> list[str]:
     actions = rng.integers(6, size=2000) if discrete else np.tanh(states[:, :6])
     policy = getattr(offrl, learner)(
         offrl.Dataset.from_arrays(states, actions, states[:, 0], states, np.ones(2000))
-    ).fit(100)
+    ).fit(1000)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(offrl.export(policy, f"{folder}/{learner}{discrete}.onnx"), options)

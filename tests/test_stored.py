@@ -33,9 +33,8 @@ def test_a_checkpoint_resumes(tmp_path):
     (tmp_path / "checkpoints").mkdir()
     shutil.copy(STORED / "v1-checkpoint.safetensors", tmp_path / "checkpoints/step-0000000016.safetensors")
     data = offrl.Dataset.from_arrays([0.0, 1.0], [0, 1], [1.0, 2.0], [1.0, 2.0], [False, True])
-    policy = offrl.PSPI(data, rounds=2, eta=1, correction=0.8, lr=1e-3, hidden=(4, 4), batch_size=16, device="cpu").fit(
-        20, out=tmp_path, resume=True
-    )
+    settings = {"rounds": 2, "eta": 1, "correction": 0.8, "lr": 1e-3, "hidden": (4, 4), "batch_size": 16}
+    policy = offrl.PSPI(data, distil=False, device="cpu", **settings).fit(20, out=tmp_path, resume=True)
     np.testing.assert_allclose(policy.net.bias2[:, 0, 0], [-0.0044985, 0.0105891, 0.0131264], atol=1e-5)
 
 

@@ -42,7 +42,8 @@ def restore(trainer: "Trainer[Any]", run: RunFolder) -> int:
         path.replace(path.with_suffix(".damaged"))
     state, tensors = stored.under("trainer/"), trainer.state_dict(keep_vars=True)
     for name, tensor in tensors.items():
-        tensor.data = state[name].to(tensor.device)  # unlike load_state_dict, this lets a buffer have grown
+        if name in state or tensor.numel():  # a run may be older than a buffer that starts empty
+            tensor.data = state[name].to(tensor.device)  # unlike load_state_dict, this lets a buffer have grown
     trainer.restored(done)
     devices.set_random_state(trainer.device, stored.under("random/"))
     if done < trainer.steps:  # the newest checkpoint, not a shorter run's end, is now what the folder stands for

@@ -96,6 +96,11 @@ class SoftmaxMirror(Mirror):
     def at(self, rows: Tensor, observations: Tensor) -> Categorical:
         return Categorical(self.actor.net.allowing(self.logits.index_select(0, rows), observations))
 
+    def logits_at(self, observations: Tensor) -> Tensor:
+        """At any states, by a pass of every stored network."""
+        outputs = self.history.members()(observations)
+        return anchored(outputs[0], outputs[1:].sum(0), len(outputs) - 1, self.anchor)
+
     def gap(self, critic: Critic, batch: Batch) -> Tensor:
         return critic.net(batch.observations).var(-1, correction=0).mean().sqrt()
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.packed import Batch
+from offrl_torch.engine import devices
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
 from offrl_torch.engine.settings import LearnerSettings
@@ -21,8 +22,9 @@ from offrl_torch.nets.linear import thetas
 from offrl_torch.nets.policy import Output, Policy
 from offrl_torch.nets.roles import Critic
 from offrl_torch.trainers.cloning import CLEAR_GAP, CLONING_LR, CLONING_SHARE, behaviour
+from offrl_torch.trainers.distillation import distilled
 from offrl_torch.trainers.linear_mirror import LinearMirror
-from offrl_torch.trainers.mirror import ActorMirror, Mirror, SoftmaxMirror, TableMirror
+from offrl_torch.trainers.mirror import ActorMirror, History, Mirror, SoftmaxMirror, TableMirror
 
 ACTOR_SHARE = 0.2  # of each round, with continuous actions
 ROUNDS, TABLE_ROUNDS = 30, 200
@@ -37,6 +39,8 @@ class SoftIterationSettings(LearnerSettings):
     """The first iterate: a clone of the logs, a clone of their best episodes, or uniform as in the survey."""
     output: Output = "greedy"
     """The last iterate's most likely action (greedy), samples of it (last), or the survey's mixture of iterates."""
+    distil: bool = True
+    """Whether a greedy policy over discrete actions ends as one network, if one picks as the stored critics do."""
     regularisation: NonNegativeFloat = 0.0
     """The weight of KL(π ‖ the first iterate) in each step, in units of the critics' typical gap between actions."""
     lr: PositiveFloat = 5e-4
@@ -73,6 +77,7 @@ class SoftIteration(Learner):
 
     def build(self) -> None:
         settings = self.settings
+        self.distils = settings.distil and settings.output == "greedy" and self.discrete and not self.exact
         clones = settings.start != "uniform"
         earliest = int(CLONING_SHARE[settings.start] * self.steps)
         self.register_buffer("plan", torch.tensor(self._plan(earliest, absorb=clones)))
@@ -99,6 +104,7 @@ class SoftIteration(Learner):
             actor.net.fill(self.basis.table(first))
         elif self.discrete:
             self.mirror = SoftmaxMirror(actor, cloning, anchor, len(self.packed), self.packed.states)
+            self.student = History(actor.net)  # empty until the run ends
         else:
             updates = max(self.steps - self.cloning - self.critic_steps, 1)
             lr = settings.actor_lr or min(0.3 / updates, CLONING_LR)  # the way to go is the same for any budget
@@ -124,6 +130,8 @@ class SoftIteration(Learner):
             self.plan.copy_(torch.tensor(self._plan(max(done, cloning), absorb=False)))
         self.cloning, self.length, self.fitting, _ = self.plan.tolist()
         self.mirror.restored()
+        if self.distils and done < self.steps:
+            self.student = History(self.mirror.actor.net)
 
     def stage(self, step: int) -> Update:
         if step < self.cloning:
@@ -161,10 +169,15 @@ class SoftIteration(Learner):
             self.eta.copy_(self.settings.eta / (self.gaps / len(self.mirror.history)).clamp(min=noise))
         if position + 1 == self.length:
             self.mirror.step(self.critic.net.member(0), self.eta)
+        if done == self.steps and self.distils and len(self.mirror.history) > 1:
+            assert isinstance(self.mirror, SoftmaxMirror)
+            with devices.own_randomness(self.device):  # so that a longer run can go on from here as if it had not
+                if student := distilled(self.mirror, self.steps):
+                    self.student.append(student)
 
     def product(self) -> Policy:
         output, seed, anchor = self.settings.output, self.settings.seed, self.mirror.anchor
-        net = self.mirror.iterates(every=output == "mixture")
+        net = self.student.members() if self.distils and self.student else self.mirror.iterates(output == "mixture")
         if self.features:
             return self.basis.policy(thetas(net), output=output, seed=seed, anchor=anchor)
         return Policy(self.codec, net, output, seed, anchor=anchor)

@@ -30,6 +30,7 @@ def test_the_main_job(tmp_path):
     (run,) = (tmp_path / "runs").iterdir()
     assert result(run)["logged"]["return"] <= 250
     assert result(run)["rollouts"]["return"] >= 475
+    assert offrl.load_policy(run).net.shape.members == 1
     assert all(text in shown for text in ("logged return", "policy return", f"evaluate.py checkpoint=runs/{run.name}"))
     curves = {"loss/critic", "value/start", "bellman/error", "policy/action_distance", "rollout/return"}
     assert curves <= set(EventAccumulator(str(run)).Reload().Tags()["scalars"])

@@ -6,6 +6,7 @@ from tasks import SMALL, detour, one_step
 from torch.nn import functional
 
 import offrl_torch as offrl
+from offrl_torch.data.codec import Codec
 from offrl_torch.nets.distributions import Gaussian
 from offrl_torch.nets.ensembles import Shape
 from offrl_torch.nets.roles import Critic
@@ -58,3 +59,17 @@ def test_bad_observations_are_refused():
             policy.act(observation)
     with pytest.raises(ValueError, match="continuous"):
         policy.probs(np.ones(3))
+
+
+@pytest.mark.parametrize("layer_norm", [False, True])
+@pytest.mark.parametrize("discrete", [False, True])
+@pytest.mark.parametrize("output", ["greedy", "last"])
+def test_one_observation_in_numpy_gets_the_answer_of_pytorch(layer_norm, discrete, output):
+    torch.manual_seed(0)
+    data = detour(discrete, episodes=20)
+    codec = Codec.fit(data)
+    shape = Shape("mlp", 0, codec.input_size, codec.action_size * (2 - discrete), (16, 8), layer_norm)
+    policy = offrl.Policy(codec, shape.build().scale_outputs(5.0), output)
+    rows = torch.randn(40, codec.input_size) * torch.logspace(-3, 6, 40)[:, None]
+    found = np.concatenate([policy.encoded_answers(row[None]) for row in rows.numpy()], 1)
+    np.testing.assert_allclose(found, policy.encoded_answers(rows), atol=1e-4)

@@ -133,7 +133,7 @@ def test_work_is_linear_in_rounds(monkeypatch):
 
         with monkeypatch.context() as patch:
             patch.setattr(MLP, "forward", counted)
-            offrl.PSPI(detour(discrete=True), rounds=rounds, start="uniform", **SMALL).fit(2 * rounds)
+            offrl.PSPI(detour(discrete=True), rounds=rounds, start="uniform", distil=False, **SMALL).fit(2 * rounds)
         return sum(work)
 
     few, more, most = map(rows_through_networks, (5, 10, 15))
