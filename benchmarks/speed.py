@@ -49,7 +49,6 @@ def races() -> dict[str, tuple[str, list[Entry]]]:
         "td3bc": ("td3bc", [*usual, *fp32, *both_ways("torchrl"), Entry("jax", "peer_jax", "jit"), *limits]),
         "iql": ("iql", [*usual, *both_ways("torchrl")]),
         **{algo: (algo, usual) for algo in ("cql", "cql-discrete", "fqe")},
-        **{algo: (algo, [ours(), *limits]) for algo in ("pspi", "pspi-discrete")},
         **{f"{algo}-scaling": (algo, sizes) for algo in SCALED},
     }
 

@@ -19,7 +19,6 @@ Step = Callable[[], Metrics]
 OPTIONS: dict[str, Any] = {
     "fallback_random": True,  # the same random numbers as the plain update
     "emulate_precision_casts": True,  # and the same rounding to bf16
-    "compile_threads": 1,  # no pool of worker processes that would outlive the run
     "size_asserts": False,
     "alignment_asserts": False,
 }
@@ -49,9 +48,10 @@ def _compiled(step: Step, device: torch.device, required: bool) -> Step:
     from offrl_torch.engine.tracing import trace
 
     graph, state = trace(step, device)
+    threads = torch.get_num_threads() if device.type == "cpu" else 1  # a GPU's would be processes that outlive the run
     try:
         with torch.no_grad():  # not torch.compile, which would trace the graph again and check it at every call
-            compiled = torch._inductor.compile(graph, [*state], OPTIONS)
+            compiled = torch._inductor.compile(graph, [*state], OPTIONS | {"compile_threads": threads})
     except RuntimeError as error:
         cause = str(error).strip().splitlines()[0]
         if required:

@@ -107,11 +107,16 @@ def prepare(trainer: "Trainer[Any]", stage: "Update") -> Step:
 
 
 def _repays_compiling(trainer: "Trainer[Any]", stage: "Update") -> bool:
-    """Compiling saves a cost per operation and a cost per activation, about equal at the reference size."""
+    """The run must repay starting the compiler, and a stage, with half as many uses, its own compiling.
+
+    The saving is a cost per operation, and a cost per activation that is half of that at the reference size.
+    """
     size = trainer.settings.batch_size * sum(trainer.settings.hidden) / REFERENCE_SIZE
-    needed = math.ceil(2 * trainer.compile_from / (1 + size))
+    needed = 3 * trainer.compile_from / (2 + size)
+    if trainer.device.type != "cpu" or trainer.steps < needed:
+        return False
     uses = (step for step in range(trainer.steps) if trainer.stage(step) == stage)
-    return trainer.device.type == "cpu" and len(list(islice(uses, needed))) == needed
+    return next(islice(uses, int(needed / 2), None), None) is not None
 
 
 def _observed(trainer: "Trainer[Any]", look: Callable[[Any], dict[str, float]], product: Any) -> dict[str, float]:

@@ -40,17 +40,16 @@ def _cpu_bmm(left: Tensor, right: Tensor) -> Any:
     if 1 < columns <= NARROW < min(rows, inner):
         return torch.bmm(right.mT, left.mT).mT.contiguous()
     if left.dtype == torch.float32 and min(rows, inner, columns) >= ONEDNN_FROM and prefers_onednn():
-        return torch.ops.offrl_onednn.bmm(left, right)
+        # The compiler fuses the copies that oneDNN's layout needs, and the stacking, into their neighbours.
+        return torch.stack([torch.ops.offrl_onednn.mm(x.contiguous(), w) for x, w in zip(left, right, strict=True)])
     return NotImplemented
 
 
-def _onednn_bmm(left: Tensor, right: Tensor) -> Tensor:
-    linear = torch.ops.mkldnn._linear_pointwise
-    members = [linear(x.contiguous(), w.T, None, "none", [], "") for x, w in zip(left, right, strict=True)]
-    return torch.stack(members) if len(members) > 1 else members[0][None]
+def _onednn_mm(left: Tensor, right: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(left, right.T, None, "none", [], "")
 
 
 _LIBRARY = torch.library.Library("offrl_onednn", "DEF")
-_LIBRARY.define("bmm(Tensor left, Tensor right) -> Tensor")
-_LIBRARY.impl("bmm", _onednn_bmm, "CPU")
-torch.library.register_fake("offrl_onednn::bmm", lambda left, right: torch.bmm(left, right), lib=_LIBRARY)
+_LIBRARY.define("mm(Tensor left, Tensor right) -> Tensor")
+_LIBRARY.impl("mm", _onednn_mm, "CPU")
+torch.library.register_fake("offrl_onednn::mm", lambda left, right: torch.mm(left, right), lib=_LIBRARY)

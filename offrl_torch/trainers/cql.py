@@ -48,14 +48,13 @@ class CQL(Learner):
 
     def build(self) -> None:
         settings = self.settings
-        self.compile_from = 10_000 if self.discrete else 1_000
         self.critic = self.make_critic(members=1 if self.discrete else 2)
         self.target = frozen_copy(self.critic)
         self.critic_optimiser = Adam(self.critic, lr=settings.lr)
         if self.discrete:
             self.actor = Actor(self.critic.net, True, self.codec.action_size)
         else:
-            self.actor = self.make_actor(with_std=True)
+            self.actor, self.compile_from = self.make_actor(with_std=True), 1_000
             self.log_temperature = nn.ParameterList([torch.zeros(())]).to(self.device)
             self.actor_optimiser = Adam(self.actor, self.log_temperature, lr=settings.actor_lr)
 

@@ -80,7 +80,6 @@ class Greedy(Learner):
             self.tolerance = self.units.scale * (TABLE_TOLERANCE if self.tabular else LINEAR_TOLERANCE)
             self.register_buffer("thetas", torch.zeros(self.horizon or 1, self.basis.size, dtype=torch.float64))
             return
-        self.compile_from = 12_000 if self.discrete else 6_000
         self.critic = self.blank_critic()
         self.target = frozen_copy(self.critic)
         updates = self.steps - self.critic_from

@@ -36,7 +36,6 @@ class MinimaxIteration(SoftIteration):
 
     def build(self) -> None:
         super().build()
-        self.compile_from = 12_000 if self.discrete else 6_000
         if self.exact:
             return
         self.target, trained = frozen_copy(self.critic), [self.critic]

@@ -61,7 +61,6 @@ class ModelBased(Learner):
     closed_forms = ("tabular",)
     in_returns = True
     estimator = ModelEstimator
-    compile_from = 3_000
     table: Tensor
     worst: Tensor
     walkers: Tensor

@@ -55,7 +55,6 @@ class ModelEstimator(LSTDQ):
 
     schema = ModelEstimatorSettings
     settings: ModelEstimatorSettings
-    compile_from = 8_000
 
     def build_networks(self) -> list[Critic]:
         self.plain_codec, self.plain = self.codec, self.packed

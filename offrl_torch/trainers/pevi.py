@@ -89,7 +89,7 @@ class PEVI(FQI):
     def build(self) -> None:
         super().build()
         if not self.exact:
-            self.width, self.compile_from = LastLayerBonus(self.critic), self.compile_from // 2
+            self.width = LastLayerBonus(self.critic)
             self._refresh()
 
     def after(self, done: int) -> None:

@@ -64,7 +64,6 @@ class WeightLearner(Discriminated, LSTDQ):
     reward. So in the closed form the discriminators are the last layer of a TD critic, trained beside them."""
 
     settings: LSTDQSettings
-    compile_from = 6_000
 
     def build_weights(self) -> list[Critic]:
         raise NotImplementedError

@@ -117,6 +117,9 @@ def test_only_long_runs_compile(monkeypatch):
     assert not compiled
     make("BC", hidden=(256, 256), batch_size=256).fit(20)
     assert len(compiled) == 1
+    monkeypatch.setattr(offrl.PSPI, "compile_from", 40)
+    make("PSPI", hidden=(256, 256), batch_size=256, start="logged", rounds=2).fit(40)
+    assert len(compiled) == 2  # the critic's 28 updates, and neither the 4 of cloning nor the actor's 8
 
 
 def test_without_a_compiler_it_runs_the_plain_update(tmp_path):

@@ -1,0 +1,79 @@
+"""Each deep learner's share of the machine's fp32 matrix-multiply limit, for the fewest operations that it needs.
+
+    python benchmarks/limit.py
+    python benchmarks/limit.py pspi iql --kinds discrete --ways compiled
+
+A run has two layers of 256 and batches of 256, and goes through all its learner's stages. An update's time is the
+median of its stage, sampling included. The limit is measured before and after each run.
+"""
+
+import argparse
+import itertools
+import time
+import timeit
+from collections import defaultdict
+
+import numpy as np
+import torch
+from operations import BATCH, fewest
+
+import offrl_torch as offrl
+from offrl_torch.engine.loop import Hooks
+from offrl_torch.trainers import registry
+
+ROWS, OBSERVATIONS, ACTIONS, HIDDEN = 10_000, 17, 6, 256
+
+
+def limit() -> float:
+    """Operations a second of one hidden layer's product, by the quicker of MKL and oneDNN."""
+    x, weight, out = torch.randn(3, 2, BATCH, HIDDEN)
+    rows = x.flatten(0, 1)
+    products = (
+        lambda: torch.bmm(x, weight, out=out),
+        lambda: torch.ops.mkldnn._linear_pointwise(rows, weight[0], None, "none", [], ""),
+    )
+    return 2 * x.numel() * HIDDEN * 100 / min(np.median(timeit.repeat(each, number=100)) for each in products)
+
+
+def logs(discrete: bool) -> offrl.Dataset:
+    rng = np.random.default_rng(0)
+    states = rng.standard_normal((ROWS + 1, OBSERVATIONS), np.float32)
+    actions = rng.integers(ACTIONS, size=ROWS) if discrete else rng.uniform(-1, 1, (ROWS, ACTIONS))
+    ends = np.arange(ROWS) % 100 == 99
+    return offrl.Dataset.from_arrays(states[:-1], actions, rng.normal(size=ROWS), states[1:], ends)
+
+
+def share(algo: str, discrete: bool, compile: bool, steps: int) -> str:
+    settings = {"hidden": (HIDDEN, HIDDEN), "batch_size": BATCH, "device": "cpu", "precision": "fp32"}
+    trainer, ticks = registry.learner(algo)(logs(discrete), compile=compile, **settings), []
+    before = limit()
+    trainer.fit(steps, progress=False, hooks=Hooks(updated=lambda done: ticks.append(time.perf_counter())))
+    most, needed = (before + limit()) / 2, fewest(algo, trainer)
+    seconds = defaultdict(list)
+    for step, taken in enumerate(np.diff(ticks), 1):
+        seconds[trainer.stage(step).__name__].append(taken)
+    total = sum(len(each) * np.median(each) for each in seconds.values())
+    rate = sum(len(each) * needed[stage] for stage, each in seconds.items()) / total
+    return f"{rate / most:.0%} of {most / 1e9:.0f}, {len(ticks) / total:.0f}/s"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("algos", nargs="*", default=registry.learners())
+    for name, choices in {"--kinds": ["continuous", "discrete"], "--ways": ["uncompiled", "compiled"]}.items():
+        parser.add_argument(name, nargs="+", choices=choices, default=choices)
+    parser.add_argument("--steps", type=int, default=600, help="continuous CQL makes a twentieth of them")
+    options = parser.parse_args()
+    columns = list(itertools.product(options.kinds, options.ways))
+    print("| share of the limit in GFLOP/s, updates a second |", " | ".join(map(", ".join, columns)), "|")
+    print("|---" * (1 + len(columns)) + "|")
+    for algo in options.algos:
+        cells = []
+        for kind, way in columns:
+            steps = options.steps // 20 if (algo, kind) == ("cql", "continuous") else options.steps
+            cells.append(share(algo, kind == "discrete", way == "compiled", steps))
+        print(f"| {algo} |", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""The fewest matrix-multiply operations that each stage of a learner needs, counted from its equations.
+
+A pass that could be shared or cached counts once or not at all, whatever the code does.
+"""
+
+from typing import Any, NamedTuple
+
+from torch.utils.flop_counter import FlopCounterMode
+
+BATCH = 256
+
+
+class Passes(NamedTuple):
+    """The operations of one batch through one member of a network."""
+
+    forward: float = 0
+    trained: float = 0  # with the weights' gradients. Nothing needs the input's
+
+
+def passes(owner: Any) -> Passes:
+    if owner is None:
+        return Passes()
+    weights = getattr(owner, "net", owner).state_dict()
+    layers = [2.0 * BATCH * weight[0].numel() for name, weight in weights.items() if name.startswith("weight")]
+    return Passes(sum(layers), 3 * sum(layers) - layers[0])
+
+
+def fewest(algo: str, trainer: Any) -> dict[str, float]:
+    """By the name of the stage, for a fitted trainer. Raises if the code does less than is counted."""
+    needed = _count(algo, trainer)
+    for stage in {trainer.stage(step) for step in range(trainer.steps)}:
+        with FlopCounterMode(display=False) as counter:
+            stage(trainer.packed.sample(BATCH))
+        assert needed[stage.__name__] <= counter.get_total_flops(), (algo, stage.__name__)
+    return needed
+
+
+def _count(algo: str, trainer: Any) -> dict[str, float]:
+    discrete, continuous = trainer.discrete, not trainer.discrete
+    q, v, helper, model = (passes(getattr(trainer, name, None)) for name in ("critic", "value", "helper", "dynamics"))
+    pi = passes(getattr(getattr(trainer, "mirror", trainer), "actor", None))
+    ascent = pi.trained + (1 + continuous) * q.forward  # an actor's step through the critic
+    regression = q.trained + q.forward  # on a target network
+    match algo:
+        case "bc":
+            return {"update": pi.trained}
+        case "td3bc" | "rebrac":
+            critics = pi.forward + 2 * regression
+            return {"update_critic": critics, "update": critics + ascent + (algo == "rebrac") * q.forward}
+        case "iql":
+            return {"update": 2 * regression + v.trained + v.forward + pi.trained}
+        case "cql":
+            proposals = 2 * 3 * trainer.settings.samples * q.trained
+            return {
+                "update_discrete": regression + q.forward,
+                "update": 2 * regression + proposals + pi.forward + ascent + q.forward,
+            }
+        case "fqi" | "fpi" | "brm":
+            extra = {"fqi": 0, "fpi": discrete * q.forward, "brm": q.trained + helper.trained}[algo]
+            update = regression + pi.forward + extra
+            return {"update": update, "update_both": update + ascent}
+        case "pevi":
+            size = trainer.settings.hidden[-1] + 1
+            root, actions = BATCH * size * size, trainer.codec.action_size  # a triangular one
+            width = q.forward - 2 * BATCH * size * trainer.critic.net.shape.outputs + root
+            update = regression + pi.forward + 2 * width
+            update += (actions - 1) * root if discrete else q.trained + pi.forward
+            return {
+                "clone": pi.trained,
+                "update": update,
+                "update_both": update + pi.trained - pi.forward + (actions - 1) * root,
+                "update_near_best": update + ascent + q.forward + 3 * width,
+            }
+        case "pspi" | "atac" | "mis" | "bilevel":
+            pessimism = continuous * q.trained if algo in ("pspi", "atac") else q.trained / 4  # at 64 start states
+            update = trainer.members * (regression + q.trained + pessimism) + helper.trained
+            return {"clone": pi.trained, "update": update, "improve": ascent}
+        case "prorl":
+            return {"update": 2.25 * v.trained + v.forward + passes(trainer.advantage).trained + pi.trained}
+        case "model":
+            members = trainer.settings.members
+            imagined = pi.forward + members * model.forward + (1 + members) * (pi.forward + q.forward)
+            return {
+                "fit_models": members * model.trained + pi.trained,
+                "update": imagined + 2 * q.trained + continuous * (ascent + pi.trained) + discrete * pi.trained,
+            }
+    raise ValueError(f"{algo} has no count of its operations")
