@@ -110,9 +110,7 @@ def open_case(
     horizon = question.horizon or min((policy.horizon for policy in trained.values() if policy.horizon), default=None)
     rivals, seen = dict.fromkeys(policies, 1), dict.fromkeys(policies, np.zeros(data.num_episodes, bool))
     for name, policy in () if question.independent else trained.items():
-        seen[name] = target_policy.seen(policy, data)
-        if policy.provenance and policy.provenance.choices > 1:
-            rivals[name] = policy.provenance.rivals(target_policy.as_known_to(policy, data))
+        seen[name], rivals[name] = target_policy.seen(policy, data), target_policy.rivals(policy, data)
     level = 1 - (1 - question.level) / sum(rivals.values()) if sum(rivals.values()) > 1 else question.level
     question = question.model_copy(update={"horizon": horizon, "level": level})
     anywhere = np.any(list(seen.values()), 0)

@@ -21,6 +21,7 @@ from offrl_torch.linear.detection import Detection, Name
 from offrl_torch.linear.games import Game
 from offrl_torch.linear.lstdq import Solution
 from offrl_torch.nets.policy import Policy
+from offrl_torch.trainers import target_policy
 from offrl_torch.trainers.brm import BRMEstimator, BRMEstimatorSettings
 
 
@@ -44,6 +45,7 @@ class IntervalEstimator(BRMEstimator):
     ) -> None:
         """`weight_features` gives the weights a linear class of their own. By default they share the critic's."""
         super().__init__(data, policy, **settings)
+        self.rivals = 1 if self.settings.independent else target_policy.rivals(policy, data)
         self.weight_class = None
         if weight_features is not None:
             if not self.features or self.horizon:
@@ -64,7 +66,7 @@ class IntervalEstimator(BRMEstimator):
         return float(np.clip(value, facts["lower"], facts["upper"])), facts
 
     def _bounds(self, plan: Plan, solution: Solution, tests: DenseBasis | None) -> dict[str, float]:
-        rival, level = None, 1 - (1 - self.settings.level) / len(self.plans)
+        rival, level = None, 1 - (1 - self.settings.level) / (len(self.plans) * self.rivals)
         if tests and isinstance(self.basis, DenseBasis):
             rival = tests, Game(self.basis, tests, plan(0), max(*map(abs, self.range), 1e-100))
         low, high = possible = possible_range(self.data, self.settings.gamma, self.horizon)

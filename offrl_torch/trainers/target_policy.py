@@ -39,6 +39,12 @@ def seen(policy: Policy | PolicyFunction, data: Dataset) -> np.ndarray:
     return np.full(data.num_episodes, own is not None)
 
 
+def rivals(policy: Policy | PolicyFunction, data: Dataset) -> int:
+    """How many policies it was chosen among on these data. Its interval must hold together with all of theirs."""
+    own = trained(policy)
+    return own.provenance.rivals(as_known_to(own, data)) if own and own.provenance and own.provenance.choices > 1 else 1
+
+
 def as_known_to(policy: Policy, data: Dataset) -> Dataset:
     """The observations and actions as the policy's own dataset would have held them."""
     codec = Codec.fit(data)

@@ -26,6 +26,7 @@ from tasks import (
 
 import offrl_torch as offrl
 from offrl_torch.envs import LinearQuadratic, random_mdp
+from offrl_torch.evaluation.stopping import chosen_among
 from offrl_torch.linear import dense
 from offrl_torch.linear.detection import Detection
 from offrl_torch.nets.fitted import FittedCritic
@@ -280,6 +281,20 @@ def test_an_interval_never_collapses_for_a_wrong_critic_class_or_off_the_data(na
     costly, unlogged = dataclasses.replace(MDP, rewards=MDP.rewards - 3), np.tile([0, 0, 1.0], (6, 1))
     lower, upper = bounds(name, log_mdp(costly, np.tile([0.5, 0.5, 0], (6, 1)), 200), target=unlogged, features=one_hot)
     assert lower < costly.value(unlogged, GAMMA) < upper
+
+
+@pytest.mark.parametrize("name", ["VersionSpace", "MinimaxInterval", "BiLevelInterval"])
+def test_an_interval_allows_for_its_policy_having_been_chosen_on_the_same_episodes(name):
+    data, *_ = logs(0, episodes=1000)
+    policy = offrl.BC(data).fit()
+
+    def lower(**settings):
+        return getattr(offrl, name)(data, policy, gamma=GAMMA, **settings).fit().diagnostics["lower"]
+
+    alone, stricter = lower(), lower(level=0.99)
+    chosen_among(policy, 5)
+    assert lower() == pytest.approx(stricter)
+    assert stricter < alone
 
 
 def test_100_000_states_need_no_dense_matrix():
