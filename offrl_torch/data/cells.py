@@ -7,6 +7,7 @@ import numpy as np
 
 from offrl_torch.data import columns
 
+TEXT, PARQUET = (".csv", ".tsv", ".txt"), (".parquet", ".pq")  # the files that hold tables
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "-", "?", ".")  # in a column of numbers
 TRUE, FALSE = ("true", "yes", "y", "t"), ("false", "no", "n", "f")
 

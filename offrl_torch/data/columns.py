@@ -88,6 +88,15 @@ def chunks(array: np.ndarray) -> list[slice]:
     return [slice(at, at + size) for at in range(0, len(array), size)]
 
 
+def follows(observations: np.ndarray, next_observations: np.ndarray) -> np.ndarray:
+    """For each row but the last, whether its next observation is the next row's observation, up to rounding."""
+    ends, starts = next_observations[:-1], observations[1:]
+    found = np.empty(len(ends), bool)
+    for at in chunks(ends):
+        found[at] = np.isclose(ends[at], starts[at], rtol=1e-6, atol=0).all(tuple(range(1, ends.ndim)))
+    return found
+
+
 def frozen(array: np.ndarray) -> np.ndarray:
     array = shared(array)
     array.flags.writeable = False

@@ -193,8 +193,7 @@ def _infer_observation_space(observations: np.ndarray, next_observations: np.nda
 
 def _require_continuity(observations: np.ndarray, next_observations: np.ndarray, terminations: np.ndarray) -> None:
     """An unmarked cut would merge two episodes, and so lose a start state."""
-    jumps = ~np.isclose(next_observations[:-1], observations[1:], rtol=1e-6, atol=0)
-    if len(rows := np.flatnonzero(jumps.any(tuple(range(1, jumps.ndim))) & ~terminations[:-1])):
+    if len(rows := np.flatnonzero(~columns.follows(observations, next_observations) & ~terminations[:-1])):
         raise ValueError(
             f"row {rows[0]} is not terminal, but its next observation is not the observation of row {rows[0] + 1}: "
             "pass truncations, to say where episodes were cut"

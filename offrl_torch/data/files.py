@@ -10,9 +10,8 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
-from offrl_torch.data.cells import folded
+from offrl_torch.data.cells import PARQUET, TEXT, folded
 
-TEXT, PARQUET = (".csv", ".tsv", ".txt"), (".parquet", ".pq")
 LARGEST_FILE = 8 << 30
 SEPARATORS = ",;\t|"
 TITLE_LINES = 30

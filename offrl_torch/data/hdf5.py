@@ -63,8 +63,8 @@ def _transitions(log: dict[str, np.ndarray], discrete: bool) -> Dataset:
 
 
 def _follows(log: dict[str, np.ndarray]) -> np.ndarray:
-    same = np.isclose(log["next_observations"][:-1].ravel(), log["observations"][1:].ravel(), 1e-6, 0)
-    return np.asarray(same.reshape(len(log["rewards"]) - 1, log["observations"][0].size).all(1))
+    observations = log["observations"]
+    return columns.follows(observations, log["next_observations"].reshape(observations.shape))
 
 
 def _repeated(log: dict[str, np.ndarray], ended: np.ndarray, cut: np.ndarray) -> np.ndarray:

@@ -6,10 +6,8 @@ from typing import Any
 
 import minari
 
-from offrl_torch.data import builtin, hdf5, minari_io
+from offrl_torch.data import builtin, cells, hdf5, minari_io
 from offrl_torch.data.dataset import Dataset
-
-TABLES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
 
 
 def load_dataset(source: Any, **table: Any) -> Dataset:
@@ -22,7 +20,7 @@ def load_dataset(source: Any, **table: Any) -> Dataset:
     is_frame = hasattr(source, "iloc")
     if not is_frame and not isinstance(source, str | os.PathLike):
         raise ValueError(f"a dataset must be a name, a path or a pandas data frame, not {type(source).__name__}")
-    if is_frame or Path(source).suffix.lower() in TABLES:
+    if is_frame or Path(source).suffix.lower() in (*cells.TEXT, *cells.PARQUET):
         from offrl_torch.data import tables  # pandas is slow to import
 
         if not is_frame and not Path(source).expanduser().is_file():

@@ -23,13 +23,13 @@ from offrl_torch.engine.settings import Defaults, Settings
 from offrl_torch.linear.basis import Basis
 from offrl_torch.linear.dense import DenseBasis
 from offrl_torch.linear.tabular import TabularBasis
+from offrl_torch.nets.distributions import action_distance
 from offrl_torch.nets.encoders import Encoder
 from offrl_torch.nets.ensembles import Ensemble, Shape, cpu_has_bf16
 from offrl_torch.nets.fitted import Fitted, FittedCritic
 from offrl_torch.nets.policy import Policy
 from offrl_torch.nets.roles import Actor, Critic
 from offrl_torch.nets.support import Support
-from offrl_torch.objectives.baselines import action_distance
 from offrl_torch.objectives.bellman import td_target
 
 Product = TypeVar("Product", bound=Fitted)
@@ -46,7 +46,7 @@ class Trainer(nn.Module, Generic[Product]):
 
     schema: ClassVar[type[Settings]]
     defaults: ClassVar[Defaults] = {}  # where they differ from the schema's
-    compile_from = 6_000  # uses of a stage that repay compiling it on a CPU, at batch 256 and two layers of 256
+    compile_from = 8_000  # the updates in a run that repay compiling on a CPU, at batch 256 and two layers of 256
     matches_in_bf16: ClassVar[bool] = False  # whether its results were measured to match fp32's
     in_returns: ClassVar[bool] = False  # whether critics work in spreads of the returns, or else of the rewards
     closed_forms: ClassVar[tuple[str, ...]] = ()  # the classes for which `solve` takes the place of `update`

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg, optimize, special
+import scipy
 
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
@@ -166,11 +166,14 @@ class DenseBasis(Basis):
         target = self.total(masses, chosen)
 
         def loss(white: np.ndarray) -> tuple[float, np.ndarray]:
-            logs = special.log_softmax(self.table(self.root @ white), 1)
+            logs = scipy.special.log_softmax(self.table(self.root @ white), 1)
             return -weights @ logs[self.here, taken], self.root.T @ (self.total(masses, np.exp(logs)) - target)
 
         options = {"maxiter": CLONING_STEPS}
-        return self.root @ optimize.minimize(loss, np.zeros(self.size), jac=True, method="L-BFGS-B", options=options).x
+        return (
+            self.root
+            @ scipy.optimize.minimize(loss, np.zeros(self.size), jac=True, method="L-BFGS-B", options=options).x
+        )
 
     def penalty(self, beta: float, floor: float) -> np.ndarray | None:
         """The root whose width is β·bonus on the data, and more than −floor off them."""
@@ -192,7 +195,7 @@ class DenseBasis(Basis):
         for choice in self.features.choices:
             outside = block.at(np.tile(choice, (len(block.observations), 1))) @ self._void
             moment, mean = moment + outside.T @ outside, mean + outside.sum(0)
-        return self._void @ (linalg.pinvh(moment, atol=0.01, rtol=0) @ mean)
+        return self._void @ (scipy.linalg.pinvh(moment, atol=0.01, rtol=0) @ mean)
 
     def _over_states(self, compute: Callable[[Chunk], np.ndarray]) -> np.ndarray:
         whole = None

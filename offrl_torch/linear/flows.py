@@ -3,7 +3,7 @@
 from itertools import accumulate
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from offrl_torch.linear.basis import Basis
 from offrl_torch.linear.lstdq import Solution
@@ -61,7 +61,7 @@ def regularised_weights(basis: Basis, alpha: float, span: float, floor: float, r
     options = {"maxiter": rounds, "maxfun": 2 * rounds, "maxcor": 30, "maxls": 60, "ftol": 0, "gtol": 1e-8}
     white = basis.whitened(basis.constant) * span * basis.data.rewards.mean() / alpha  # the typical value everywhere
     for _ in range(RESTARTS):  # a line search can stall at a kink, and a fresh memory gets past it
-        found = optimize.minimize(dual, white, jac=True, method="L-BFGS-B", options=options)
+        found = scipy.optimize.minimize(dual, white, jac=True, method="L-BFGS-B", options=options)
         if np.abs(found.jac).max() < 1e-5 or found.nit >= rounds:
             break
         white = found.x

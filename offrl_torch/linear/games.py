@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from offrl_torch.linear.dense import DenseBasis
 
@@ -58,7 +58,9 @@ class Game:
 
         start = min((np.array([first, second]) for first in GRID for second in GRID), key=loss)
         simplex = start + (GRID[1] - GRID[0]) * np.array([[0, 0], [1, 0], [0, 1]])
-        logs = optimize.minimize(loss, start, method="Nelder-Mead", options={"initial_simplex": simplex, "fatol": 0}).x
+        logs = scipy.optimize.minimize(
+            loss, start, method="Nelder-Mead", options={"initial_simplex": simplex, "fatol": 0}
+        ).x
         u, (stiffness, pull) = choice(logs), np.exp(np.clip(logs, -60, 60)) * self.radius
         theta = self.a * self.b + sign * pull * (self.c - centre * self.a * self.one)
         theta *= stiffness / (stiffness * self.a**2 + pull)

@@ -8,7 +8,7 @@ Q^π for rewards that are lowered by a function of w.
 from collections.abc import Callable
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from offrl_torch.linear.basis import Basis
 
@@ -49,7 +49,9 @@ def shift_budget(one: np.ndarray, budget: float, epsilon: float) -> Penalty:
         ray = weights / max(float(np.linalg.norm(weights)), 1e-300)
         if not ray.any():
             return ray
-        normal = outward(ray * optimize.brentq(lambda far: np.linalg.norm(outward(far * ray)) - reach, 0, reach + 2))
+        normal = outward(
+            ray * scipy.optimize.brentq(lambda far: np.linalg.norm(outward(far * ray)) - reach, 0, reach + 2)
+        )
         return epsilon * normal / (abs(normal @ one) + reach * np.linalg.norm(normal))
 
     return penalty

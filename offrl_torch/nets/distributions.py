@@ -15,6 +15,11 @@ from offrl_torch.nets.arrays import Array, library
 LOG_STD = (-5.0, 1.0)
 
 
+def action_distance(actions: Tensor, logged: Tensor) -> Tensor:
+    """|a − a_logged|², for each row."""
+    return (actions - logged).square().sum(-1)
+
+
 class Categorical(NamedTuple):
     logits: Tensor  # (..., A)
 
@@ -57,7 +62,7 @@ class Gaussian(NamedTuple):
 
     def miss(self, actions: Tensor, mean: bool = False) -> Tensor:
         """The squared distance, summed over an action's dimensions or as their `mean`."""
-        return (self.mean - actions).square().sum(-1) / (actions.shape[-1] if mean else 1)
+        return action_distance(self.mean, actions) / (actions.shape[-1] if mean else 1)
 
     def kl(self, other: "Gaussian") -> Tensor:
         """KL(self ‖ other)."""

@@ -7,11 +7,6 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def action_distance(actions: Tensor, logged: Tensor) -> Tensor:
-    """|a − a_logged|², for each row."""
-    return (actions - logged).square().sum(-1)
-
-
 def regularised_actor_loss(values: Tensor, distances: Tensor, weight: float) -> Tensor:
     """weight·|π(s) − a|² − q(s, π)/mean|q|, of TD3+BC and ReBRAC. The division frees it from the reward scale."""
     return weight * distances.mean() - values.mean() / values.detach().abs().mean().clamp(min=1e-6)

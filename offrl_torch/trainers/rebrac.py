@@ -5,7 +5,8 @@ from torch import Tensor
 
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.settings import Widths
-from offrl_torch.objectives.baselines import action_distance, regularised_actor_loss
+from offrl_torch.nets.distributions import action_distance
+from offrl_torch.objectives.baselines import regularised_actor_loss
 from offrl_torch.trainers.td3bc import TD3, TD3Settings
 
 

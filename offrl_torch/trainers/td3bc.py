@@ -9,8 +9,9 @@ from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
 from offrl_torch.engine.settings import LearnerSettings, Share
 from offrl_torch.engine.trainer import Learner, Update
+from offrl_torch.nets.distributions import action_distance
 from offrl_torch.nets.ensembles import frozen_copy, track
-from offrl_torch.objectives.baselines import action_distance, regularised_actor_loss
+from offrl_torch.objectives.baselines import regularised_actor_loss
 from offrl_torch.objectives.bellman import regression_loss, td_target
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import tensor
 
+from offrl_torch.nets.distributions import action_distance
 from offrl_torch.objectives import baselines, bellman, pessimism
 
 
@@ -32,7 +33,7 @@ def test_pessimism_terms():
 
 def test_regularised_actor_loss_treats_its_scale_as_constant():
     values = tensor([-2.0, 6], requires_grad=True)
-    distances = baselines.action_distance(tensor([[1.0, 2], [0, 1]]), torch.zeros(2, 2))
+    distances = action_distance(tensor([[1.0, 2], [0, 1]]), torch.zeros(2, 2))
     loss = baselines.regularised_actor_loss(values, distances, weight=0.5)
     assert loss.item() == 0.5 * 3 - 2 / 4
     assert torch.autograd.grad(loss, values)[0].tolist() == [-1 / 8, -1 / 8]
