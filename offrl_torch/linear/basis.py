@@ -37,11 +37,13 @@ class Basis:
     there: np.ndarray  # and its next observation
     size: int  # d
     rank: int  # of Σ
+    rows_at_once: int  # that `mean_of` and `average` hold
     unlogged: np.ndarray  # the coefficients of a function that is 1 on the discrete actions that the data lack
 
     def __init__(self, data: Dataset, codec: Codec, gamma: float) -> None:
         self.data, self.codec, self.gamma = data, codec, gamma
         self.discounts = discounts(data, min(gamma, 1 - LEAK))
+        self.rows_at_once = len(data)
 
     # What a class of features provides.
 
@@ -117,6 +119,14 @@ class Basis:
         raise NotImplementedError
 
     # What follows from that.
+
+    def mean_of(self, values: Callable[[slice], np.ndarray]) -> np.ndarray:
+        """`mean`, of values that are made for `rows_at_once` transitions at a time, in order."""
+        return self.mean(values(slice(None)))
+
+    def average(self, function: Callable[[np.ndarray], np.ndarray], theta: np.ndarray) -> np.ndarray:
+        """E[function(f(s, a))], for each column of θ."""
+        return np.asarray(function(self.logged(theta)).mean(0))
 
     def riesz(self, means: np.ndarray) -> np.ndarray:
         """Σ⁻¹·means: the function f with E[φ·f] = means."""

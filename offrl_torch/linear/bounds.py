@@ -70,7 +70,7 @@ class End:
             return value, float(np.quantile(excess, 1 - self.miss))
 
         def conjugates(means: np.ndarray) -> np.ndarray:
-            return detection.conjugate(-self.sign * self.tests.logged(self.tests.riesz(means)) / strength).mean(0)
+            return self.tests.average(detection.conjugate, -self.sign * self.tests.riesz(means) / strength)
 
         for weights, errors in self.solution.stages():
             mean = max(float(np.abs(weights.mean())), 1e-12)

@@ -11,6 +11,7 @@ from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.packed import Layout
 from offrl_torch.linear.basis import Basis
+from offrl_torch.linear.chunks import Chunk
 from offrl_torch.nets.ensembles import Coefficients
 from offrl_torch.nets.features import Block, Features
 from offrl_torch.nets.linear import LinearCritic, LinearPolicy
@@ -21,24 +22,6 @@ KEPT_BYTES = 1 << 29  # of features, which spares later passes from computing th
 ROUNDING = 1e-11  # an eigenvalue this far below the largest is 0
 MOST_SIZE = 8192
 CLONING_STEPS = 60
-
-
-class Chunk:
-    """Consecutive transitions, and the states from their first observation to their last next observation."""
-
-    def __init__(self, basis: "DenseBasis", rows: slice) -> None:
-        here = basis.here[rows]
-        self.rows, self.span, self.here = rows, slice(here[0], here[-1] + 2), here - here[0]
-        self.block, self.actions = Block(basis.features, basis.states[self.span]), basis.data.actions[rows]
-        self.choosing = basis.choosing
-
-    @cached_property
-    def logged(self) -> np.ndarray:
-        return self.block.at(self.block.features.codec.action_vectors(self.actions), self.here)
-
-    def following(self, policy: np.ndarray, states: np.ndarray | slice) -> np.ndarray:
-        """φ(s, π) at some of its states."""
-        return (self.block.under if self.choosing else self.block.at)(policy[self.span][states], states)
 
 
 class DenseBasis(Basis):
@@ -55,19 +38,20 @@ class DenseBasis(Basis):
         super().__init__(data, codec, gamma)
         layout, self.features, self.choosing = Layout(data), features, choosing or codec.discrete
         self.states, self.here, self.there = layout.states(), layout.rows, layout.rows + 1
-        self.size = Chunk(self, slice(0, 1)).logged.shape[1]
+        first = Chunk(self, slice(0, 1))
+        self.size, self.rows_at_once = first.size, CHUNK
         widths = [layer.net.shape.outputs for layer in features.layers] or [1]
         self.critic_size = self.size * widths[0] // sum(widths)  # the first layer is the critic's
         if self.size > MOST_SIZE:
             raise ValueError(f"there are {self.size:,} features, and the most is {MOST_SIZE:,}: use net=tabular or mlp")
         copies = 2 + features.joint * self.choosing * len(features.choices)
-        kept = min(len(data), KEPT_BYTES // (8 * self.size * copies))
+        kept = min(len(data), KEPT_BYTES // (8 * first.parts[0].values.shape[1] * copies))
         self._kept = [Chunk(self, slice(at, at + CHUNK)) for at in range(0, kept, CHUNK)]
 
         self.sigma, self._scales = np.zeros((self.size, self.size)), np.zeros(self.size)
         for chunk in self.chunks():
-            self.sigma += chunk.logged.T @ chunk.logged / len(data)
-            self._scales = np.maximum(self._scales, np.abs(chunk.logged).max(0))
+            self.sigma += chunk.moment() / len(data)
+            self._scales = np.maximum(self._scales, chunk.largest())
         self._scales[self._scales == 0] = 1
         if features.layers:  # their columns share a unit, and one that is nearly always 0 must stay small
             self._scales[:] = self._scales.max()
@@ -87,7 +71,7 @@ class DenseBasis(Basis):
         yield from (Chunk(self, slice(at, at + CHUNK)) for at in range(len(self._kept) * CHUNK, len(self.data), CHUNK))
 
     def logged(self, theta: np.ndarray) -> np.ndarray:
-        return np.concatenate([chunk.logged @ theta for chunk in self.chunks()])
+        return np.concatenate([chunk.times(theta) for chunk in self.chunks()])
 
     def table(self, theta: np.ndarray) -> np.ndarray:
         return self._over_states(lambda chunk: chunk.block.table(theta))
@@ -98,7 +82,13 @@ class DenseBasis(Basis):
         return self._over_states(lambda chunk: chunk.following(policy, slice(None)) @ theta)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        return np.asarray(sum(chunk.logged.T @ values[chunk.rows] for chunk in self.chunks())) / len(self.data)
+        return self.mean_of(values.__getitem__)
+
+    def mean_of(self, values: Callable[[slice], np.ndarray]) -> np.ndarray:
+        return np.asarray(sum(chunk.cross(values(chunk.rows)) for chunk in self.chunks())) / len(self.data)
+
+    def average(self, function: Callable[[np.ndarray], np.ndarray], theta: np.ndarray) -> np.ndarray:
+        return np.asarray(sum(function(chunk.times(theta)).sum(0) for chunk in self.chunks())) / len(self.data)
 
     def total(self, masses: np.ndarray, policy: np.ndarray) -> np.ndarray:
         total, left = np.zeros(self.size), masses.copy()
@@ -121,7 +111,7 @@ class DenseBasis(Basis):
             others = self.chunks() if tests is self else tests.chunks()
             for chunk, other in zip(self.chunks(), others, strict=True):
                 following = self.discounts[chunk.rows, None] * chunk.following(policy, chunk.here + 1)
-                total += (chunk if tests is self else other).logged.T @ following
+                total += (chunk if tests is self else other).cross(following)
         return total / len(self.data)
 
     def equations(self, policy: np.ndarray) -> "DenseEquations":
@@ -129,7 +119,7 @@ class DenseBasis(Basis):
 
     @cached_property
     def leverages(self) -> np.ndarray:
-        squares = [np.square(chunk.logged @ self.root).sum(1) for chunk in self.chunks()]
+        squares = [np.square(chunk.times(self.root)).sum(1) for chunk in self.chunks()]
         return np.concatenate(squares) / len(self.data)
 
     @cached_property
@@ -170,10 +160,8 @@ class DenseBasis(Basis):
             return -weights @ logs[self.here, taken], self.root.T @ (self.total(masses, np.exp(logs)) - target)
 
         options = {"maxiter": CLONING_STEPS}
-        return (
-            self.root
-            @ scipy.optimize.minimize(loss, np.zeros(self.size), jac=True, method="L-BFGS-B", options=options).x
-        )
+        found = scipy.optimize.minimize(loss, np.zeros(self.size), jac=True, method="L-BFGS-B", options=options)
+        return self.root @ found.x
 
     def penalty(self, beta: float, floor: float) -> np.ndarray | None:
         """The root whose width is β·bonus on the data, and more than −floor off them."""

@@ -28,7 +28,7 @@ class Game:
 
     def __init__(self, critics: DenseBasis, tests: DenseBasis, policy: np.ndarray, radius: float) -> None:
         pairs = zip(critics.chunks(), tests.chunks(), strict=True)
-        cross = sum(theirs.logged.T @ ours.logged for ours, theirs in pairs) / len(critics.data)
+        cross = sum(theirs.cross(ours.logged()) for ours, theirs in pairs) / len(critics.data)
         left, values, right = np.linalg.svd(tests.root.T @ (cross - critics.flow(policy, tests)) @ critics.root)
         self.size, self.radius = max(tests.size, critics.size), radius
         self.left, self.right = tests.root @ left, critics.root @ right.T
@@ -58,9 +58,8 @@ class Game:
 
         start = min((np.array([first, second]) for first in GRID for second in GRID), key=loss)
         simplex = start + (GRID[1] - GRID[0]) * np.array([[0, 0], [1, 0], [0, 1]])
-        logs = scipy.optimize.minimize(
-            loss, start, method="Nelder-Mead", options={"initial_simplex": simplex, "fatol": 0}
-        ).x
+        options = {"initial_simplex": simplex, "fatol": 0}
+        logs = scipy.optimize.minimize(loss, start, method="Nelder-Mead", options=options).x
         u, (stiffness, pull) = choice(logs), np.exp(np.clip(logs, -60, 60)) * self.radius
         theta = self.a * self.b + sign * pull * (self.c - centre * self.a * self.one)
         theta *= stiffness / (stiffness * self.a**2 + pull)

@@ -7,6 +7,7 @@ yet, so one more transition counts too, of typical weight and with the largest e
 """
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from offrl_torch.linear.basis import Basis
 from offrl_torch.linear.lstdq import Stage
 
 DRAWS = 400
-NUMBERS_AT_ONCE = 1 << 23
+NUMBERS_AT_ONCE = 1 << 22
+MOST_CLUSTERS = NUMBERS_AT_ONCE // DRAWS  # more are merged, which leaves them independent
 
 
 class Influence(NamedTuple):
@@ -56,25 +58,30 @@ class Bootstrap:
 
     def __init__(self, basis: Basis, seed: int) -> None:
         self.basis, self.seed = basis, seed
-        at_once = int(np.clip(NUMBERS_AT_ONCE // max(len(basis.data), basis.size), 1, DRAWS))
+        self.clusters = basis.data.clusters % MOST_CLUSTERS
+        at_once = int(np.clip(NUMBERS_AT_ONCE // max(basis.rows_at_once, basis.size), 1, DRAWS))
         self.sizes = np.diff([*range(0, DRAWS, at_once), DRAWS])
 
     def starts(self, start_values: np.ndarray) -> np.ndarray:
         """Draws of the error of their mean."""
-        centred = (start_values - start_values.mean()) / len(start_values)
+        centred = np.bincount(self.clusters, start_values - start_values.mean()) / len(start_values)
         return np.concatenate([centred @ multipliers for multipliers, _ in self._multipliers()])
 
     def errors(self, errors: np.ndarray, tests: Basis) -> Iterator[np.ndarray]:
         """Blocks of draws of E_n[ψ·δ(Q^π)], one a column, for the features ψ of `tests`."""
-        basis, episodes = self.basis, self.basis.data.row_episodes
+        basis, clusters = self.basis, self.clusters[self.basis.data.row_episodes]
         shown = 1 - 1 / (basis.data.clusters.max() + 1)  # fitted errors sum to 0, which hides one cluster's worth
         unseen = np.sqrt(basis.leverages * pooled_deviation(basis, errors) ** 2 + (1 - shown) * errors**2)
+
+        def noise(multipliers: np.ndarray, rng: np.random.Generator, rows: slice) -> np.ndarray:
+            own = multipliers[clusters[rows]]
+            signs = 2 * rng.integers(2, size=own.shape, dtype=np.int8) - 1
+            return errors[rows, None] * own + unseen[rows, None] * signs
+
         for multipliers, rng in self._multipliers():
-            signs = 2.0 * rng.integers(2, size=(len(errors), multipliers.shape[1]), dtype=np.int8) - 1
-            yield tests.mean(errors[:, None] * multipliers[episodes] + unseen[:, None] * signs)
+            yield tests.mean_of(partial(noise, multipliers, rng))
 
     def _multipliers(self) -> Iterator[tuple[np.ndarray, np.random.Generator]]:
-        clusters = self.basis.data.clusters
         for block, size in enumerate(self.sizes):
             rng = np.random.default_rng([self.seed, block])
-            yield rng.normal(size=(clusters.max() + 1, size))[clusters], rng
+            yield rng.normal(size=(self.clusters.max() + 1, size)), rng

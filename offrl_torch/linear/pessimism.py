@@ -49,9 +49,8 @@ def shift_budget(one: np.ndarray, budget: float, epsilon: float) -> Penalty:
         ray = weights / max(float(np.linalg.norm(weights)), 1e-300)
         if not ray.any():
             return ray
-        normal = outward(
-            ray * scipy.optimize.brentq(lambda far: np.linalg.norm(outward(far * ray)) - reach, 0, reach + 2)
-        )
+        length = scipy.optimize.brentq(lambda far: np.linalg.norm(outward(far * ray)) - reach, 0, reach + 2)
+        normal = outward(length * ray)
         return epsilon * normal / (abs(normal @ one) + reach * np.linalg.norm(normal))
 
     return penalty

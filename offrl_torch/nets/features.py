@@ -95,19 +95,19 @@ class Block:
             return self.under(actions, rows)
         if self.features.joint:
             return self.features.ask(self.observations[rows], actions)
-        return _outer(self._states[rows], self.features.of_actions(actions))
+        return _outer(self.states[rows], self.features.of_actions(actions))
 
     def under(self, chances: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
         """φ(s, π), for the (B, K) chances of the choices."""
         if self.features.joint:
             return np.einsum("bk,bkd->bd", chances, self._pairs[rows])
-        return _outer(self._states[rows], chances @ self._actions)
+        return _outer(self.states[rows], chances @ self._actions)
 
     def table(self, theta: np.ndarray) -> np.ndarray:
         """φᵀθ of each choice: (B, K) for (d,) coefficients, or (E, B, K) for (E, d)."""
         if self.features.joint:
             return np.moveaxis(self._pairs @ theta.T, (0, 1), (-2, -1))
-        return self._states @ (theta.reshape(*theta.shape[:-1], -1, self._actions.shape[1]) @ self._actions.T)
+        return self.states @ (theta.reshape(*theta.shape[:-1], -1, self._actions.shape[1]) @ self._actions.T)
 
     def widths(self, root: np.ndarray) -> np.ndarray:
         """|φᵀ·root| of each choice, shape (B, K)."""
@@ -115,7 +115,7 @@ class Block:
         return np.column_stack([np.linalg.norm(self.under(chances) @ root, axis=1) for chances in each])
 
     @cached_property
-    def _states(self) -> np.ndarray:
+    def states(self) -> np.ndarray:
         return self.features.ask(self.observations)
 
     @cached_property

@@ -63,10 +63,11 @@ def faithful(choices: Tensor, regrets: Tensor) -> bool:
 
 @torch.no_grad()
 def _choices_and_regrets(student: Ensemble, mirror: SoftmaxMirror) -> tuple[Tensor, Tensor]:
-    choices, regrets = [], []
-    for rows in torch.arange(len(mirror.logits), device=mirror.logits.device).split(ROWS_AT_ONCE):
+    regrets = torch.empty_like(mirror.logits)  # filled in place: kept pieces would pin each pass's scratch memory
+    choices = regrets.new_empty(len(regrets), dtype=torch.long)
+    for rows in torch.arange(len(regrets), device=regrets.device).split(ROWS_AT_ONCE):
         states = mirror.states(rows)
         logits = mirror.at(rows, states).logits
-        choices.append(student.allowing(student(states)[0], states).argmax(-1))
-        regrets.append(logits.amax(-1, keepdim=True) - logits)
-    return torch.cat(choices), torch.cat(regrets)
+        choices[rows] = student.allowing(student(states)[0], states).argmax(-1)
+        regrets[rows] = logits.amax(-1, keepdim=True) - logits
+    return choices, regrets

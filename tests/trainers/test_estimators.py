@@ -313,3 +313,22 @@ def test_features_are_never_held_for_all_transitions(monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < len(data) * 128 * 8 / 3
+
+
+def test_the_bootstrap_passes_over_the_features_no_more_often_on_more_data(monkeypatch):
+    """One action and one feature make it the normal interval of a mean, also once episodes have to be merged."""
+    monkeypatch.setattr(dense, "KEPT_BYTES", 0)
+
+    def passes(count):
+        rows, rewards = [], np.random.default_rng(0).normal(size=count)
+        data = one_step(np.zeros(count, int), rewards)
+
+        def features(states):
+            rows.append(len(states))
+            return np.ones((len(states), 1))
+
+        found = offrl.VersionSpace(data, always([1.0]), features=features).fit().diagnostics
+        assert (found["upper"] - found["lower"]) / 2 == pytest.approx(2.5 / count**0.5, rel=0.15)
+        return sum(rows) / count
+
+    assert passes(48_000) < 1.05 * passes(12_000)
