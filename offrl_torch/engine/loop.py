@@ -109,10 +109,10 @@ def prepare(trainer: "Trainer[Any]", stage: "Update") -> Step:
 def _repays_compiling(trainer: "Trainer[Any]", stage: "Update") -> bool:
     """The run must repay starting the compiler, and a stage, with half as many uses, its own compiling.
 
-    The saving is a cost per operation, and a cost per activation that is half of that at the reference size.
+    Compiling saves a cost per operation and a cost per activation, about equal at the reference size.
     """
     size = trainer.settings.batch_size * sum(trainer.settings.hidden) / REFERENCE_SIZE
-    needed = 3 * trainer.compile_from / (2 + size)
+    needed = 2 * trainer.compile_from / (1 + size)
     if trainer.device.type != "cpu" or trainer.steps < needed:
         return False
     uses = (step for step in range(trainer.steps) if trainer.stage(step) == stage)

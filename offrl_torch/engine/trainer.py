@@ -46,7 +46,7 @@ class Trainer(nn.Module, Generic[Product]):
 
     schema: ClassVar[type[Settings]]
     defaults: ClassVar[Defaults] = {}  # where they differ from the schema's
-    compile_from = 8_000  # the updates in a run that repay compiling on a CPU, at batch 256 and two layers of 256
+    compile_from = 12_000  # the updates in a run that repay compiling on a CPU, at batch 256 and two layers of 256
     matches_in_bf16: ClassVar[bool] = False  # whether its results were measured to match fp32's
     in_returns: ClassVar[bool] = False  # whether critics work in spreads of the returns, or else of the rewards
     closed_forms: ClassVar[tuple[str, ...]] = ()  # the classes for which `solve` takes the place of `update`

@@ -56,7 +56,6 @@ class Estimator(Trainer[FittedCritic]):
     settings: EstimatorSettings
     closed_forms = ("tabular", "linear")
     in_returns = True
-    compile_from = 10_000
     arguments: ClassVar[tuple[str, ...]] = ()  # of its own, beside its settings
     shared_basis: Basis | None = None  # that of another closed form with the same data and settings
     critic: Critic

@@ -61,6 +61,7 @@ class ModelBased(Learner):
     closed_forms = ("tabular",)
     in_returns = True
     estimator = ModelEstimator
+    compile_from = 6_000
     table: Tensor
     worst: Tensor
     walkers: Tensor
