@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 import timeit
 from collections.abc import Callable
 
@@ -16,16 +15,16 @@ import torch
 import offrl_torch as offrl
 
 PEER = """
-import time, timeit, d3rlpy, numpy as np
+import timeit, d3rlpy, numpy as np
 algo = d3rlpy.algos.{config}().create()
 algo.create_impl((17,), 6)
 row = np.zeros((1, 17), "f")
-print(1e4 * min(timeit.repeat(lambda: algo.predict(row), timer=time.process_time, number=100, repeat=20)))
+print(1e4 * min(timeit.repeat(lambda: algo.predict(row), number=100, repeat=200)))
 """
 
 
 def microseconds(call: Callable[[], object]) -> float:
-    return 1e4 * min(timeit.repeat(call, timer=time.process_time, number=100, repeat=20))
+    return 1e4 * min(timeit.repeat(call, number=100, repeat=200))
 
 
 def row(learner: str, discrete: bool, folder: str) -> list[str]:

@@ -59,7 +59,7 @@ def in_python(job: str, steps: int, rows: int) -> None:
         "collect": lambda: offrl.collect("CartPole-v1", dataset_id="corners/cartpole-v0", steps=rows),
         "export": lambda: offrl.export(policy, "policy.onnx"),
         "rank": lambda: offrl.rank({"a": policy, "b": policy}, data, steps=steps),
-        "tune": lambda: offrl.tune(data, steps=steps, estimator={"steps": steps}),
+        "tune": lambda: offrl.tune(data, workers=1, steps=steps, estimator={"steps": steps}),  # or their time is lost
     }
     calls[command]()
 
