@@ -11,6 +11,7 @@ from offrl_torch.data.columns import is_image
 
 PROPENSITY = "propensity"
 LOG_PROPENSITIES = ("action_log_probs", "action_log_prob", "log_probs", "log_prob", "logprob")
+MAIN_FILE = "main_data.hdf5"
 STEPS = ("rewards", "terminations", "truncations")
 Episode = dict[str, np.ndarray]  # by path, such as observations/goal or infos/propensity
 
@@ -61,7 +62,7 @@ def _leaves(space: spaces.Space[Any], path: str) -> Iterator[tuple[str, spaces.S
 
 def _from_hdf5(source: Any, paths: list[str]) -> Iterator[Episode]:
     """Through h5py's low-level calls, as its objects cost more than the reading of a short episode."""
-    with File(source.storage.data_path / "main_data.hdf5") as file:
+    with File(source.storage.data_path / MAIN_FILE) as file:
         infos = [f"infos/{key}" for key in (PROPENSITY, *LOG_PROPENSITIES) if f"episode_0/infos/{key}" in file][:1]
         for index in range(source.total_episodes):
             group, episode = h5g.open(file.id, f"episode_{index}".encode()), {}

@@ -3,10 +3,12 @@
 import dataclasses
 import json
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import h5py
 import minari
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
@@ -17,12 +19,13 @@ from minari.storage.datasets_root_dir import get_dataset_path
 
 from offrl_torch.data import cache, columns
 from offrl_torch.data.dataset import Dataset
-from offrl_torch.data.minari_episodes import PROPENSITY, STEPS, joined, nested
+from offrl_torch.data.minari_episodes import MAIN_FILE, PROPENSITY, STEPS, joined, nested
 from offrl_torch.data.packed import Layout
 from offrl_torch.data.schema import Schema
 from offrl_torch.envs.recipe import EnvRecipe
 
 EXTRAS = "offrl_torch"  # the key in Minari's metadata for what it has no place for
+EPISODES_AT_ONCE = 2000
 
 
 def local_folder(dataset_id: str) -> Path:
@@ -79,8 +82,26 @@ def write(dataset_id: str, episodes: Iterable[EpisodeBuffer], like: Any, spec: E
                 **metadata,
             }
         )
-        storage.update_episodes(episodes)
+        _append(storage, iter(episodes), Path(scratch))
         staged.rename(folder)
+
+
+def _append(storage: MinariStorage, episodes: Iterator[EpisodeBuffer], scratch: Path) -> None:
+    """Minari counts a file's episodes anew for each that it adds, so later ones go through small files."""
+    storage.update_episodes(islice(episodes, EPISODES_AT_ONCE))
+    count, steps = storage.total_episodes, storage.total_steps
+    with h5py.File(storage.data_path / MAIN_FILE, "a") as whole:
+        while some := list(islice(episodes, EPISODES_AT_ONCE)):
+            with tempfile.TemporaryDirectory(dir=scratch) as folder:
+                spaces = storage.observation_space, storage.action_space
+                part = MinariStorage.new(folder, *spaces, None, "hdf5", jpeg_encoding=False)
+                part.update_episodes(some)
+                with h5py.File(part.data_path / MAIN_FILE, "r+") as file:
+                    for at in range(len(some)):
+                        file[f"episode_{at}"].attrs["id"] = count + at
+                        file.copy(f"episode_{at}", whole, f"episode_{count + at}")
+                count, steps = count + len(some), steps + part.total_steps
+    storage.update_metadata({"total_episodes": count, "total_steps": steps, "dataset_size": storage.get_size()})
 
 
 def to_minari(data: Dataset, dataset_id: str) -> Path:

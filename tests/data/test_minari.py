@@ -148,3 +148,17 @@ def test_each_built_in_dataset_logs_with_propensities(name, tmp_path, monkeypatc
     size = 4 if data.action_labels is None else len(data.action_labels)  # of the action space
     assert (1 / data.propensities).mean() == pytest.approx(size, rel=0.5)
     assert offrl.load_dataset(recipe.dataset_id).fingerprint == data.fingerprint
+
+
+def test_a_dataset_written_in_parts_is_the_one_written_at_once(monkeypatch):
+    whole = offrl.collect("CartPole-v1", dataset_id="parts/one-v0", steps=200)
+    monkeypatch.setattr("offrl_torch.data.minari_io.EPISODES_AT_ONCE", 3)
+    parts = offrl.collect("CartPole-v1", dataset_id="parts/many-v0", steps=200)
+    assert parts.num_episodes > 6
+    assert parts.fingerprint == whole.fingerprint
+    np.testing.assert_array_equal(parts.propensities, whole.propensities)
+    theirs = minari.load_dataset("parts/many-v0")
+    assert (theirs.total_episodes, theirs.total_steps) == (whole.num_episodes, len(whole))
+    facts = theirs.storage.get_episode_metadata(range(whole.num_episodes))
+    assert [(each["id"], each["total_steps"]) for each in facts] == list(enumerate(whole.episode_lengths))
+    np.testing.assert_array_equal(np.concatenate([episode.actions for episode in theirs]), whole.actions)

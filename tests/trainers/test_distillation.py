@@ -46,6 +46,7 @@ def test_a_finished_run_keeps_its_network_and_a_longer_one_makes_another(tmp_pat
     [
         ([0, -1], 9, True),  # a random action's squared regret is 1/2, and a hundredth of that is 10 in 2,000
         ([0, -1], 11, False),
+        ([0, -1, FORBIDDEN], 9, True),
         ([0, -1, FORBIDDEN], 11, False),
         ([0, -6], 4, True),  # a sample takes the worse action 4.9 times in 2,000
         ([0, -6], 6, False),
