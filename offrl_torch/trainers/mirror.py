@@ -31,8 +31,13 @@ class History(nn.Module):
         return len(next(self.buffers()))
 
     def append(self, net: Ensemble) -> None:
+        """Storage doubles when it is full, or copying would be quadratic in the rounds."""
         for name, weight in net.state_dict().items():
-            setattr(self, name, torch.cat([getattr(self, name), weight]))
+            kept = getattr(self, name)
+            if kept.untyped_storage().nbytes() < kept.nbytes + weight.nbytes:
+                kept = kept.new_empty(2 * len(kept) + 1, *weight.shape[1:])[: len(kept)].copy_(kept)
+            setattr(self, name, kept.resize_(len(kept) + 1, *weight.shape[1:]))
+            kept[-1:] = weight
 
     def members(self, which: slice = slice(None)) -> Ensemble:
         return Ensemble.of(self.shape, {name: weight[which] for name, weight in self.named_buffers()})

@@ -5,7 +5,8 @@ from scipy.special import softmax
 from tasks import CLASSES, GAMMA, SMALL, STATES, WHOLE, detour, logs, one_step, table_of
 
 import offrl_torch as offrl
-from offrl_torch.nets.ensembles import MLP
+from offrl_torch.nets.ensembles import MLP, Shape
+from offrl_torch.trainers.mirror import History
 
 both_pessimisms = pytest.mark.parametrize("pessimism", ["absolute", "relative"])
 
@@ -138,6 +139,17 @@ def test_work_is_linear_in_rounds(monkeypatch):
 
     few, more, most = map(rows_through_networks, (5, 10, 15))
     assert most - more == more - few > 0
+
+
+def test_the_history_keeps_every_member_and_is_seldom_copied():
+    table, moves = Shape("tabular", 3, 3, 2).build(), 0
+    history = History(table)
+    for member in range(100):
+        before = history.entries.data_ptr()
+        history.append(table.fill(np.full((3, 2), member)))
+        moves += history.entries.data_ptr() != before
+    np.testing.assert_array_equal(history.members().infer(np.ones((1, 1), "f"))[:, 0, 0], np.arange(100))
+    assert moves <= 7
 
 
 def test_the_actor_takes_the_gaussian_mirror_step():
