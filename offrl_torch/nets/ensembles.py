@@ -52,7 +52,7 @@ class Ensemble(nn.Module):
 
     def infer(self, observations: np.ndarray) -> np.ndarray:
         """`forward` of a frozen network on the CPU, on arrays."""
-        return self.forward(torch.from_numpy(observations)).numpy()
+        return self.forward(torch.from_numpy(observations)).detach().numpy()
 
     def scale_outputs(self, factor: float | Tensor) -> Self:
         raise NotImplementedError
