@@ -14,25 +14,21 @@ import timeit
 from collections import defaultdict
 
 import numpy as np
-import torch
-from operations import BATCH, fewest
+from operations import fewest
+from workers.products import product
+from workers.race import ACTIONS, BATCH, HIDDEN, OBSERVATIONS
 
 import offrl_torch as offrl
 from offrl_torch.engine.loop import Hooks
 from offrl_torch.trainers import registry
 
-ROWS, OBSERVATIONS, ACTIONS, HIDDEN = 10_000, 17, 6, 256
+ROWS = 10_000
 
 
 def limit() -> float:
     """Operations a second of one hidden layer's product, by the quicker of MKL and oneDNN."""
-    x, weight, out = torch.randn(3, 2, BATCH, HIDDEN)
-    rows = x.flatten(0, 1)
-    products = (
-        lambda: torch.bmm(x, weight, out=out),
-        lambda: torch.ops.mkldnn._linear_pointwise(rows, weight[0], None, "none", [], ""),
-    )
-    return 2 * x.numel() * HIDDEN * 100 / min(np.median(timeit.repeat(each, number=100)) for each in products)
+    products = (product(option, BATCH, HIDDEN) for option in ("fp32", "onednn"))
+    return max(100 * operations / np.median(timeit.repeat(work, number=100)) for work, operations in products)
 
 
 def logs(discrete: bool) -> offrl.Dataset:

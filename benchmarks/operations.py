@@ -6,8 +6,7 @@ A pass that could be shared or cached counts once or not at all, whatever the co
 from typing import Any, NamedTuple
 
 from torch.utils.flop_counter import FlopCounterMode
-
-BATCH = 256
+from workers.race import BATCH
 
 
 class Passes(NamedTuple):

@@ -86,7 +86,7 @@ def run(algo: str, entries: list[Entry], turns: int, seconds: float) -> dict[str
                 samples[label].append(answer(process))
     for label, taken in samples.items():
         found[label]["rate"] = statistics.median(sample["rate"] for sample in taken)
-        found[label]["gflops"] = statistics.mean(sample["gflops"] for sample in taken)  # a mean counts rare costs too
+        found[label]["gflops"] = statistics.mean(sample["gflops"] for sample in taken)
     return found
 
 

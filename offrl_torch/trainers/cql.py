@@ -54,7 +54,8 @@ class CQL(Learner):
         if self.discrete:
             self.actor = Actor(self.critic.net, True, self.codec.action_size)
         else:
-            self.actor, self.compile_from = self.make_actor(with_std=True), 1_000
+            self.compile_from = 1_000
+            self.actor = self.make_actor(with_std=True)
             self.log_temperature = nn.ParameterList([torch.zeros(())]).to(self.device)
             self.actor_optimiser = Adam(self.actor, self.log_temperature, lr=settings.actor_lr)
 

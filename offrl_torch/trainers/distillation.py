@@ -32,7 +32,7 @@ def distilled(mirror: SoftmaxMirror, budget: int) -> Ensemble | None:
         own, other = map(mirror.states, pairs[:, chosen])
         return own.lerp(other, shares[chosen])
 
-    between = torch.cat([mirror.logits_at(mixed(at)) for at in torch.arange(len(shares), device=device).split(BATCH)])
+    between = mirror.logits_at(map(mixed, torch.arange(len(shares), device=device).split(BATCH)))
     scale = SPREAD / between.var(-1, correction=0).mean().sqrt().clamp(min=1e-12)
     logged = torch.randint(count, (steps, BATCH), device=device)
     for attempt in range(ATTEMPTS):

@@ -1,6 +1,6 @@
 """Mirror-descent policies: π_{k+1} ∝ π_k·exp(η·f_k), for any method that supplies the critics f_k."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -101,10 +101,10 @@ class SoftmaxMirror(Mirror):
     def at(self, rows: Tensor, observations: Tensor) -> Categorical:
         return Categorical(self.actor.net.allowing(self.logits.index_select(0, rows), observations))
 
-    def logits_at(self, observations: Tensor) -> Tensor:
+    def logits_at(self, batches: Iterable[Tensor]) -> Tensor:
         """At any states, by a pass of every stored network."""
-        outputs = self.history.members()(observations)
-        return anchored(outputs[0], outputs[1:].sum(0), len(outputs) - 1, self.anchor)
+        passes = map(self.history.members(), batches)
+        return torch.cat([anchored(each[0], each[1:].sum(0), len(each) - 1, self.anchor) for each in passes])
 
     def gap(self, critic: Critic, batch: Batch) -> Tensor:
         return critic.net(batch.observations).var(-1, correction=0).mean().sqrt()

@@ -62,9 +62,8 @@ def test_fqe_resumes_bit_for_bit_after_sigterm(tmp_path):
 
 
 def test_more_steps_add_one_set_of_rounds(tmp_path):
-    pspi().fit(20, out=tmp_path)
-    (longer := pspi()).fit(300, out=tmp_path, resume=True)
-    assert len(longer.mirror.history) == 1 + 9 + 9
+    pspi(distil=False).fit(20, out=tmp_path)
+    assert pspi(distil=False).fit(300, out=tmp_path, resume=True).net.shape.members == 1 + 9 + 9
 
 
 def test_the_callers_default_type_and_gradient_mode_do_not_matter():
