@@ -10,7 +10,10 @@ REQUIREMENTS = {
     "scope": ["torch==2.13.0", "d3rlpy==2.8.1", "scope-rl==0.2.1"],
     "torchrl": ["torch==2.13.0", "torchrl==0.15.0"],
     "jax": ["jax==0.10.2", "optax"],
+    "econml": ["econml==0.17.1"],
+    "obp": ["torch==2.13.0", "scikit-learn", "pandas", "matplotlib", "seaborn", "tqdm", "pyyaml", "mypy-extensions"],
 }
+ALONE = {"obp": ["obp==0.5.7"]}  # without their own requirements, which are for Python 3.10
 
 
 def python(peer: str) -> Path:
@@ -19,5 +22,10 @@ def python(peer: str) -> Path:
     if not (home / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
         subprocess.run([interpreter, "-m", "pip", "install", "--quiet", *REQUIREMENTS[peer]], check=True)
+        for package in ALONE.get(peer, ()):
+            subprocess.run(
+                [interpreter, "-m", "pip", "install", "--quiet", "--no-deps", "--ignore-requires-python", package],
+                check=True,
+            )
         (home / "installed").touch()
     return interpreter

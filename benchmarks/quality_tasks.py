@@ -8,7 +8,7 @@ import numpy as np
 from known_tasks import icu_sepsis
 
 import offrl_torch as offrl
-from offrl_torch.evaluation.scores import Reference, reference
+from offrl_torch.evaluation.normalisation import Reference, reference
 from offrl_torch.nets.policy import Policy
 
 PATIENTS = 10_000

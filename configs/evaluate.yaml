@@ -7,7 +7,8 @@ defaults:
   - device: auto
   - _self_
 
-checkpoint: null # a run folder, a checkpoint or a saved policy
+checkpoint: null # a run folder, a checkpoint, a saved policy, an ONNX file, or a constant policy such as always:SMS
+against: null # another such policy to compare with; by default the logged one
 # auto, is, wis, pdis, wpdis, dr, wdr, fqe, brm, lstdq, mql, mwl, dice, model, version_space, minimax_interval, bilevel
 method: auto
 episodes: 20 # rollouts, when the dataset has an environment; 0 for none

@@ -2,6 +2,8 @@ from .data.collection import collect as collect
 from .data.dataset import Dataset as Dataset
 from .data.loading import load_dataset as load_dataset
 from .data.minari_io import to_minari as to_minari
+from .data.rules import always as always
+from .data.rules import rule as rule
 from .engine.loading import load_critic as load_critic
 from .engine.loading import load_policy as load_policy
 from .evaluation.description import describe as describe

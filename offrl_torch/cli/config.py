@@ -34,6 +34,7 @@ OPEN_GROUPS = ("algo", "estimator")  # their names are checked by a trainer's sc
 TEXT = (
     "out",
     "checkpoint",
+    "against",
     "policy",
     "reference",
     "env",

@@ -6,7 +6,6 @@ from pydantic import NonNegativeInt
 
 from offrl_torch.cli import config as configs
 from offrl_torch.cli import judging, runs
-from offrl_torch.engine.loading import load_policy
 from offrl_torch.engine.settings import Checked
 from offrl_torch.evaluation.estimate import evaluate
 from offrl_torch.report import results
@@ -20,9 +19,9 @@ class Options(Checked):
 def run(arguments: list[str]) -> None:
     config = configs.compose("evaluate", arguments)
     options = Options.among(config)
-    checkpoint = configs.required(config, "checkpoint", "a run folder, a checkpoint or a saved policy")
-    policy = load_policy(checkpoint)
-    config |= runs.inherited(checkpoint, arguments)
+    checkpoint = configs.required(config, "checkpoint", "a run folder, a checkpoint, a saved policy or always:ACTION")
+    policy = judging.policy(checkpoint)
+    config |= judging.inherited([checkpoint], arguments, config)
     out = judging.free_folder(config)
     data = configs.dataset(config)
     estimate = evaluate(policy, data, options.method, progress=True, **judging.settings(config))
@@ -33,5 +32,6 @@ def run(arguments: list[str]) -> None:
         "rollouts": results.rollouts(policy, data, env, options.episodes, estimate.gamma, seed, estimate.horizon),
         "estimate": results.estimate(estimate),
     }
-    folder = out or judging.new_folder(runs.run_folder(Path(checkpoint).expanduser()), "evaluation")
+    home = Path("runs") if checkpoint.startswith(judging.ALWAYS) else runs.run_folder(Path(checkpoint).expanduser())
+    folder = out or judging.new_folder(home, "evaluation")
     judging.publish(result, estimate, folder, f"{checkpoint} on {data.name}")

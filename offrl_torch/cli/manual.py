@@ -29,14 +29,14 @@ def manual(command: str, arguments: list[str]) -> str:
 def reference() -> str:
     """The text of docs/settings.md."""
     from offrl_torch.engine.settings import LearnerSettings
-    from offrl_torch.evaluation.case import Question
+    from offrl_torch.evaluation.settings import EvaluationSettings
     from offrl_torch.evaluation.tuning import TuningSettings
     from offrl_torch.trainers.registry import classes
 
     shared = _described(LearnerSettings, {})
     sections = {
         "Every trainer": shared,
-        "`evaluate` and `rank`": _described(Question, {}),
+        "`evaluate` and `rank`": _described(EvaluationSettings, {}),
         "`tune`": _described(TuningSettings, {}),
     }
     for algo, trainer in classes().items():

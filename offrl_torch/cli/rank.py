@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from offrl_torch.cli import config as configs
-from offrl_torch.cli import judging, runs
+from offrl_torch.cli import judging
 from offrl_torch.evaluation.ranking import rank
 from offrl_torch.report import results
 
@@ -14,13 +14,10 @@ def run(arguments: list[str]) -> None:
     paths = [str(path) for path in (paths if isinstance(paths, list) else [paths])]
     if not paths:
         raise ValueError("checkpoints is empty: give runs, checkpoints or saved policies")
-    first, *others = (runs.inherited(path, arguments) for path in paths)
-    for path, other in zip(paths[1:], others, strict=True):
-        if differing := [name for name in first if name in other and other[name] != first[name]]:
-            raise ValueError(f"{paths[0]} and {path} were trained with another {differing[0]}: give {differing[0]}=")
-    config |= first
+    candidates = {path: judging.policy(path) for path in paths}
+    config |= judging.inherited(paths, arguments, config)
     out = judging.free_folder(config)
     data = configs.dataset(config)
-    ranking = rank(paths, data, config["method"], progress=True, **judging.settings(config))
+    ranking = rank(candidates, data, config["method"], progress=True, **judging.settings(config))
     result = {"logged": results.logged(data), "ranking": results.ranking(ranking)}
     judging.publish(result, ranking, out or judging.new_folder(Path("runs"), "ranking"), f"Ranking on {data.name}")

@@ -9,7 +9,7 @@ from offrl_torch.cli.job import Job
 from offrl_torch.evaluation.tuning import Search
 from offrl_torch.report import results
 
-OWN = ("holdout", "horizon", "level", "method", "checkpoints", "patience", "threads", "estimator")
+OWN = ("holdout", "horizon", "level", "reward_range", "method", "checkpoints", "patience", "threads", "estimator")
 
 
 def run(arguments: list[str]) -> None:

@@ -1,5 +1,6 @@
 """The cells of a table or of one record, as numbers, flags or labels."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,6 +40,17 @@ def places(name: str, values: np.ndarray, labels: Sequence[Any]) -> np.ndarray:
     shown = ", ".join(map(repr, labels[:8])) + ", ..." * (len(labels) > 8)
     columns.refuse(name, values, found < 0, f"is not among {shown}")
     return found
+
+
+def typed(labels: Sequence[str]) -> Sequence[Any]:
+    """Labels that are all flags, or all numbers in their plainest spelling, go back to the user as such."""
+    if {label.lower() for label in labels} <= {"true", "false"}:
+        return [label.lower() == "true" for label in labels]
+    if all(re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", label) for label in labels) and len(set(map(float, labels))) == len(
+        labels
+    ):
+        return [*map(float if "." in "".join(labels) else int, labels)]
+    return labels
 
 
 def measurements(name: str, values: np.ndarray, missing: bool) -> np.ndarray:

@@ -162,6 +162,11 @@ class Codec:
         middle, half, _, _ = self._action_scale
         return middle + encoded.astype(float) * half
 
+    @property
+    def half_ranges(self) -> np.ndarray:
+        """Of continuous actions: what one unit of a scaled action is."""
+        return self._action_scale[1][0]
+
     def action_vectors(self, actions: np.ndarray) -> np.ndarray:
         """Raw actions as float64 rows: one-hot, or flat in the user's units."""
         if self.discrete:

@@ -6,12 +6,13 @@ import numpy as np
 
 from offrl_torch.data import columns, minari_io
 from offrl_torch.data.dataset import Dataset
-from offrl_torch.data.episodes import Agent, Behaviour, Env, PolicyFunction, as_env
+from offrl_torch.data.episodes import Agent, Behaviour, Env, as_env
+from offrl_torch.data.external import External
 
 
 def collect(
     env: Env | str,
-    policy: Agent | PolicyFunction | None = None,
+    policy: Agent | External | None = None,
     *,
     dataset_id: str,
     steps: int = 100_000,

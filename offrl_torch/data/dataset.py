@@ -14,6 +14,7 @@ from offrl_torch.data.schema import Schema
 from offrl_torch.envs.recipe import EnvRecipe
 
 TRANSITION = ("observations", "actions", "rewards", "next_observations", "terminations", "truncations")
+CONTEXT = ("groups", "timestamps", "strata")  # what is constant in an episode, and no observation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +32,8 @@ class Dataset:
     action_space: Box | Discrete
     action_labels: np.ndarray | None  # the discrete actions that a policy may answer, in order
     groups: np.ndarray | None = None  # of each row: a patient or a customer, whose episodes belong together
+    timestamps: np.ndarray | None = None  # of each row: when its episode began, as a number
+    strata: np.ndarray | None = None  # of each row: a column for each other id that episodes share, such as a site's
     schema: Schema | None = None  # how records, nested observations and named actions became these flat columns
     last_rewards: np.ndarray | None = None  # of each episode: that of a last row that led nowhere known
     lone_rewards: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of episodes that were only such a row
@@ -53,6 +56,8 @@ class Dataset:
         action_space: Space[Any] | None = None,
         groups: ArrayLike | None = None,
         schema: Schema | None = None,
+        timestamps: ArrayLike | None = None,
+        strata: ArrayLike | None = None,
     ) -> "Dataset":
         """Checks and copies the columns. Either flag ends an episode; a last row with neither is truncated."""
         if schema is None:
@@ -95,7 +100,9 @@ class Dataset:
         checked: dict[str, Any] = {"propensities": None, "schema": schema}
         checked |= {name: columns.frozen(array) for name, array in log.items()}
         data = cls(**checked, observation_space=observation_space, action_space=action_space, action_labels=labels)
-        return data if groups is None else replace(data, groups=_groups(groups, data))
+        context = {"groups": (_groups, groups), "timestamps": (_timestamps, timestamps), "strata": (_strata, strata)}
+        read: dict[str, Any] = {name: check(each, data) for name, (check, each) in context.items() if each is not None}
+        return replace(data, **read)
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -166,7 +173,7 @@ class Dataset:
 
     def take(self, rows: np.ndarray) -> "Dataset":
         """The rows of a mask, whose flags must still end every episode."""
-        present = {name: getattr(self, name) for name in (*TRANSITION, "propensities", "groups")}
+        present = {name: getattr(self, name) for name in (*TRANSITION, "propensities", *CONTEXT)}
         kept: dict[str, Any] = {
             name: columns.frozen(column[rows]) for name, column in present.items() if column is not None
         }
@@ -213,17 +220,31 @@ def _actions(actions: np.ndarray, declared: Space[Any] | None) -> tuple[np.ndarr
     return actions, space, None
 
 
-def _groups(given: ArrayLike, data: Dataset) -> np.ndarray:
-    groups = columns.scalars("groups", np.array(given, ndmin=1))
-    groups = groups.astype(str) if groups.dtype.kind == "O" else groups
-    if len(groups) not in (len(data), data.num_episodes):
-        raise ValueError(f"groups has {len(groups)} rows: give one for each transition, or one for each episode")
-    groups = groups if len(groups) == len(data) else groups[data.row_episodes]
-    columns.refuse("groups", groups, groups != groups, "is not a group")
-    columns.refuse(
-        "groups", groups, groups != groups[data.episode_starts][data.row_episodes], "differs within its episode"
-    )
+def _each_row(name: str, given: np.ndarray, data: Dataset) -> np.ndarray:
+    if len(given) not in (len(data), data.num_episodes):
+        raise ValueError(f"{name} has {len(given)} rows: give one for each transition, or one for each episode")
+    return given if len(given) == len(data) else given[data.row_episodes]
+
+
+def _groups(given: ArrayLike, data: Dataset, name: str = "groups") -> np.ndarray:
+    groups = columns.scalars(name, np.array(given, ndmin=1))
+    groups = _each_row(name, groups.astype(str) if groups.dtype.kind == "O" else groups, data)
+    columns.refuse(name, groups, groups != groups, "is not a group")
+    columns.refuse(name, groups, groups != groups[data.episode_starts][data.row_episodes], "differs within its episode")
     return columns.frozen(groups)
+
+
+def _strata(given: ArrayLike, data: Dataset) -> np.ndarray:
+    table = np.array(given, ndmin=1)
+    ids = (_groups(column, data, "strata") for column in table.reshape(len(table), -1).T)
+    return columns.frozen(np.column_stack([np.unique(column, return_inverse=True)[1] for column in ids]))
+
+
+def _timestamps(given: ArrayLike, data: Dataset) -> np.ndarray:
+    times = np.array(given, ndmin=1)
+    times = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s") if times.dtype.kind == "M" else times
+    times = _each_row("timestamps", columns.scalars("timestamps", columns.numbers("timestamps", times)), data)
+    return columns.frozen(times[data.episode_starts][data.row_episodes].astype(float))
 
 
 def _propensities(array: np.ndarray, discrete: bool) -> np.ndarray:

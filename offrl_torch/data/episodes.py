@@ -1,5 +1,6 @@
 """Playing episodes, and noisy behaviour whose propensities are known exactly."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable
@@ -12,13 +13,13 @@ from scipy.special import ndtr, ndtri
 
 from offrl_torch.data import columns
 from offrl_torch.data.codec import Codec
+from offrl_torch.data.external import External, Spaces, ask
 from offrl_torch.data.minari_episodes import PROPENSITY
 from offrl_torch.data.schema import Schema
 from offrl_torch.envs.controllers import Controller
 from offrl_torch.envs.recipe import EnvRecipe
 
 STEP_LIMIT = 10_000  # for environments that have no time limit of their own
-PolicyFunction = Callable[[np.ndarray], Any]  # a batch of observations to action probabilities, or to actions
 Env = gym.Env[Any, Any]
 
 
@@ -50,24 +51,6 @@ def flattened(env: Env) -> Env:
     return env
 
 
-def ask(function: PolicyFunction, observations: np.ndarray, space: Box | Discrete, choices: int) -> np.ndarray:
-    """A plain function's checked answer: (N, choices) probabilities, or actions clipped to a Box."""
-    if not callable(function):
-        raise ValueError(f"a policy must be a Policy or a function of observations, not {type(function).__name__}")
-    name = "the policy's answer"
-    answer = columns.numbers(name, function(observations.copy()))
-    if len(answer) != len(observations):
-        raise ValueError(f"the policy gave {len(answer)} rows for {len(observations)} observations")
-    if isinstance(space, Box):
-        return columns.conform(name, answer, space).clip(space.low, space.high)
-    if answer.shape[1:] != (choices,):
-        raise ValueError(f"the policy must give probabilities of shape (N, {choices}), not {answer.shape}")
-    totals = answer.sum(1, dtype=float)
-    columns.refuse(name, answer, answer < 0, "is a negative probability")
-    columns.refuse(name, totals, np.abs(totals - 1) > 1e-3, "is the sum of the probabilities, which must be 1")
-    return answer / totals[:, None]
-
-
 class Behaviour:
     """A controller with noise, in an environment.
 
@@ -87,13 +70,22 @@ class Behaviour:
             raise ValueError("uniform actions need an action space with bounds: give a policy")
 
     @classmethod
-    def of(cls, env: Env, policy: Agent | PolicyFunction | None, noise: float = 0.0) -> "Behaviour":
+    def of(
+        cls, env: Env, policy: Agent | External | None, noise: float = 0.0, schema: Schema | None = None
+    ) -> "Behaviour":
+        """`schema` says how `env` was flattened."""
         if policy is None:
             return cls(env, None, noise)
         space = columns.supported("the action space", env.action_space)
         choices = int(space.n) if isinstance(space, Discrete) else 0
         if not isinstance(policy, Agent):
-            return cls(env, lambda observation: ask(policy, np.asarray(observation)[None], space, choices)[0], noise)
+            spaces, clock = Spaces(space, getattr(space, "start", 0) + np.arange(choices), schema), [itertools.count()]
+
+            def control(observation: np.ndarray) -> np.ndarray:
+                answer = ask(policy, np.asarray(observation)[None], spaces, next(clock[0]))[0]
+                return answer.clip(space.low, space.high) if isinstance(space, Box) else answer
+
+            return cls(env, control, noise, lambda seed: clock.insert(0, itertools.count()))
         policy.codec.require_spaces(env.observation_space, space, "the environment")
         if isinstance(space, Box):
             return cls(

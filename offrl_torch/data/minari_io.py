@@ -18,7 +18,7 @@ from minari.dataset.minari_storage import MinariStorage
 from minari.storage.datasets_root_dir import get_dataset_path
 
 from offrl_torch.data import cache, columns
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data.dataset import CONTEXT, Dataset
 from offrl_torch.data.minari_episodes import MAIN_FILE, PROPENSITY, STEPS, joined, nested
 from offrl_torch.data.packed import Layout
 from offrl_torch.data.schema import Schema
@@ -123,7 +123,7 @@ def to_minari(data: Dataset, dataset_id: str) -> Path:
         )
 
     extras = {name: getattr(data, name) for name in ("last_rewards", "lone_rewards", "action_labels")}
-    extras["groups"] = None if data.groups is None else data.groups[data.episode_starts]
+    extras |= {name: getattr(data, name)[data.episode_starts] for name in CONTEXT if getattr(data, name) is not None}
     plain = {name: column.tolist() for name, column in extras.items() if column is not None}
     metadata = {EXTRAS: plain | {"format": 1, "schema": data.schema and data.schema.describe()}}
     if data.env:
@@ -150,9 +150,8 @@ def _transitions(folder: Path, extras: dict[str, Any]) -> Dataset:
     )
     observations, following = (nested(arrays, source.observation_space, "observations", at) for at in (rows, rows + 1))
     schema = extras.get("schema") and Schema.from_description(extras["schema"])
-    data = Dataset.from_arrays(
-        observations, next_observations=following, groups=extras.get("groups"), schema=schema, **steps, **spaces
-    )
+    steps |= {name: extras.get(name) for name in CONTEXT}
+    data = Dataset.from_arrays(observations, next_observations=following, schema=schema, **steps, **spaces)
     kept: dict[str, Any] = {
         name: np.array(extras[name]) for name in ("last_rewards", "lone_rewards", "action_labels") if name in extras
     }

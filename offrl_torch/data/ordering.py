@@ -6,8 +6,9 @@ import pandas as pd
 from offrl_torch.data import columns
 from offrl_torch.data.parsing import Parser
 from offrl_torch.data.provenance import FEWEST_CLUSTERS
-from offrl_torch.data.roles import IDENTIFIER, Roles, key
+from offrl_torch.data.roles import Roles, is_identifier
 
+MOST_STRATA = 100
 ENDS = ("terminated", "truncated")
 
 
@@ -16,11 +17,11 @@ def order(frame: pd.DataFrame, roles: Roles, parser: Parser, ends: str | None) -
     single = roles.single
     if "episode" not in single:
         _require_single_steps(frame, roles, parser, ends)
+        _find_shared_ids(frame, roles, parser, np.arange(len(frame)))
         return np.arange(len(frame)), np.ones(len(frame), bool)
     names, episodes = np.unique(parser.identifiers(frame[single["episode"]]), return_inverse=True)
     episodes = np.argsort(np.lexsort([names, np.strings.str_len(names)]))[episodes]  # so that 2 is before 10
-    if "group" not in single:
-        _find_group(frame, roles, parser, episodes)
+    _find_shared_ids(frame, roles, parser, episodes)
     clock = single.get("step") or single.get("timestamp")
     if not clock and len(names) < len(frame):
         raise ValueError("column step is missing, so the rows have no order: name a step or a timestamp")
@@ -60,17 +61,19 @@ def flags(
     }
 
 
-def _find_group(frame: pd.DataFrame, roles: Roles, parser: Parser, episodes: np.ndarray) -> None:
-    """An id that whole episodes share, such as a patient's. Of several, the coarsest that leaves enough groups."""
+def _find_shared_ids(frame: pd.DataFrame, roles: Roles, parser: Parser, episodes: np.ndarray) -> None:
+    """Ids that whole episodes share. The coarsest that leaves enough groups is the group, and other coarse ones strata."""
     sizes = {}
-    for name in (name for name in roles.ignored if name and IDENTIFIER.fullmatch(key(name))):
+    for name in (name for name in roles.ignored if name and is_identifier(name)):
         ids = parser.text(frame[name])
-        whole = (ids != "").all() and ids.groupby(episodes).nunique().max() == 1
-        if whole and FEWEST_CLUSTERS <= ids.nunique() <= episodes.max():
+        if (ids != "").any() and ids.groupby(episodes).nunique().max() == 1 and 1 < ids.nunique() <= episodes.max():
             sizes[name] = ids.nunique()
-    if sizes:
-        roles.single["group"] = min(sizes, key=lambda name: sizes[name])
-        roles.ignored.remove(roles.single["group"])
+    enough = [name for name in sizes if sizes[name] >= FEWEST_CLUSTERS and (parser.text(frame[name]) != "").all()]
+    if enough and "group" not in roles.single:
+        roles.single["group"] = min(enough, key=lambda name: sizes[name])
+    others = [name for name in sizes if name != roles.single.get("group")]
+    roles.strata = [name for name in others if sizes[name] <= min(MOST_STRATA, (episodes.max() + 1) / 2)]
+    roles.ignored = [name for name in roles.ignored if name not in (roles.single.get("group"), *roles.strata)]
 
 
 def _require_single_steps(frame: pd.DataFrame, roles: Roles, parser: Parser, ends: str | None) -> None:
@@ -80,12 +83,7 @@ def _require_single_steps(frame: pd.DataFrame, roles: Roles, parser: Parser, end
             "out the step and the flags, and pass ends=terminated"
         )
     for name in roles.ignored:
-        if (
-            name
-            and IDENTIFIER.fullmatch(key(name))
-            and "group" not in roles.single
-            and parser.text(frame[name]).duplicated().any()
-        ):
+        if name and is_identifier(name) and "group" not in roles.single and parser.text(frame[name]).duplicated().any():
             raise ValueError(
                 f"column {name} repeats, so its rows belong together: name it as columns.episode or columns.group"
             )

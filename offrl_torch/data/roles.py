@@ -19,7 +19,13 @@ DEFAULTS = {
     "group": ("group",),
 }
 LISTS = ("action", "observations")
-IDENTIFIER = re.compile(r"(?!state_id)(.*[_ ])?(id|uuid)|index|unnamed.*|")
+UNITS = (
+    "user|customer|cust|client|patient|pat|subject|participant|person|student|member|account|household|employee|device"
+)
+PLACES = "site|store|shop|clinic|hospital|doctor|provider|school|teacher|class|session|visit|order|row|record"
+IDENTIFIER = re.compile(rf"(?!state_?id)(.*[_.-]|{UNITS}|{PLACES})?(id|uuid)|index|unnamed.*|")
+CAMEL_CASE_ID = re.compile(r"(?![Ss]tateI).*[a-z](ID|Id)")
+DATES = ("date", "datetime")  # serve as the timestamp, if they are not among the listed observations
 LOOKS_LIKE = {
     "terminated": ("done", "terminal", "terminals", "terminations"),
     "truncated": ("timeout", "timeouts", "truncations"),
@@ -37,6 +43,7 @@ class Roles:
     observations: list[str] = field(default_factory=list)
     following: dict[str, str] = field(default_factory=dict)  # from an observation column to its next_* column
     masks: list[str] = field(default_factory=list)
+    strata: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
 
     @classmethod
@@ -81,7 +88,7 @@ class Roles:
                     f"column {name} looks like a flag: say columns.{role}={name}, or name it among the observations"
                 )
         roles.masks = [take(name) for name in list(free) if name.startswith("allowed_")]
-        plain = (name for name in list(free) if not name.startswith("next_") and not IDENTIFIER.fullmatch(name))
+        plain = (name for name in list(free) if not name.startswith("next_") and not is_identifier(free[name]))
         roles.observations = taken.get("observations") or [take(name) for name in plain]
         if "observations" not in taken and (
             known := [name for name in roles.observations if OUTCOME.fullmatch(key(name))]
@@ -94,8 +101,14 @@ class Roles:
         roles.following = {name: take(f"next_{key(name)}") for name in seen if f"next_{key(name)}" in free}
         if roles.following and (lacking := [name for name in seen if name not in roles.following]):
             raise ValueError(f"column {lacking[0]} has no next_{lacking[0]}, and others have theirs: give all or none")
+        if "timestamp" not in roles.single and (date := next((name for name in DATES if name in free), None)):
+            roles.single["timestamp"] = take(date)
         roles.ignored = list(free.values())
         return roles
+
+
+def is_identifier(name: str) -> bool:
+    return bool(IDENTIFIER.fullmatch(key(name)) or CAMEL_CASE_ID.fullmatch(name.strip()))
 
 
 def key(name: str) -> str:

@@ -1,6 +1,5 @@
 """From a table with one row a decision to a Dataset."""
 
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -80,6 +79,12 @@ class _Table:
             if role in single:
                 read = self.parser.identifiers if role == "group" else self.parser.required
                 log[column] = read(self.frame[single[role]])
+        if "timestamp" in single:
+            log["timestamps"] = self.parser.times(self.frame[single["timestamp"]])
+        if self.roles.strata:
+            log["strata"] = np.column_stack(
+                [self.parser.text(self.frame[name]).to_numpy(str) for name in self.roles.strata]
+            )
         spaces = {"action_space": Discrete(len(labels))} if labels else {}
         if schema.finite and (states := schema.fields[0].labels):
             spaces["observation_space"] = Discrete(len(states))
@@ -120,7 +125,7 @@ class _Table:
             raise ValueError("the action columns mix labels and measurements: name the measurements in categories=")
         labels = [self.parser.labels(part, most=MOST_ACTIONS) for part in parts]
         places = [cells.places("actions", text, kinds) for text, kinds in zip(texts, labels, strict=True)]
-        return np.ravel_multi_index(places, [*map(len, labels)]), joint_actions([*map(_typed, labels)])
+        return np.ravel_multi_index(places, [*map(len, labels)]), joint_actions([*map(cells.typed, labels)])
 
     def _measured(self, column: pd.Series) -> np.ndarray | None:
         return None if key(str(column.name)) in self.categories else self.parser.numbers(column, needed=False)
@@ -180,18 +185,8 @@ def _roles(roles: Roles, data: Dataset) -> list[str]:
         "action": [f"{', '.join(roles.actions)} ({choices})"],
         "observations": [f"{name} ({kinds[name]})" for name in roles.observations] or ["none"],
         "next observations": list(roles.following.values()),
+        "strata": roles.strata,
         "allowed actions": roles.masks,
         "not used": [name or "(unnamed)" for name in roles.ignored],
     }
     return [f"{role}: {', '.join(names)}" for role, names in parts.items() if names]
-
-
-def _typed(labels: Sequence[str]) -> Sequence[Any]:
-    """Labels that are all flags, or all numbers in their plainest spelling, go back to the user as such."""
-    if {label.lower() for label in labels} <= {"true", "false"}:
-        return [label.lower() == "true" for label in labels]
-    if all(re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", label) for label in labels) and len(set(map(float, labels))) == len(
-        labels
-    ):
-        return [*map(float if "." in "".join(labels) else int, labels)]
-    return labels

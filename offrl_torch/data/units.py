@@ -24,9 +24,7 @@ class Units:
         """Gives the logged returns-to-go a mean near 0 and a spread of 1, whatever the horizon."""
         discount = discounts(data, gamma)
         centre = float(data.rewards.sum() / _endings(data, gamma))  # the constant that has no mean TD error
-        bands = np.ones((2, len(data)))  # G_t − γ·G_{t+1} = r_t, with cut episodes continued at the centre
-        bands[0, 1:] = -(discount * ~data.truncations)[:-1]
-        spread = float(solve_banded((0, 1), bands, cls(centre, 1).rewards(data, gamma)).std())
+        spread = float(returns_to_go(cls(centre, 1).rewards(data, gamma), discount * ~data.truncations).std())
         typical = cls.of_rewards(data).scale
         return cls(centre, spread if spread > 1e-9 * typical else typical)
 
@@ -44,6 +42,13 @@ class Units:
 
     def decode(self, values: Values) -> Values:
         return self.centre + self.scale * values
+
+
+def returns_to_go(rewards: np.ndarray, discounts: np.ndarray) -> np.ndarray:
+    """G_t = r_t + discount_t·G_{t+1}."""
+    bands = np.ones((2, len(rewards)))
+    bands[0, 1:] = -discounts[:-1]
+    return np.asarray(solve_banded((0, 1), bands, rewards))
 
 
 def require_finite(data: Dataset, gamma: float, steps: int | None) -> None:
@@ -94,8 +99,8 @@ def horizon(data: Dataset, gamma: float) -> float:
 
 
 def occupancy_scale(data: Dataset, gamma: float, steps: int | None = None) -> float:
-    """What turns discounted visits into d_π: 1 − γ, or with γ = 1 or a horizon, one over the mean logged length."""
-    return 1 - gamma if gamma < 1 and not steps else data.num_episodes / len(data)
+    """What turns discounted visits into d_π: 1 − γ, or where no discount applies, one over the mean logged length."""
+    return 1 - gamma if gamma < 1 and not steps and not data.terminations.all() else data.num_episodes / len(data)
 
 
 def step_noise(data: Dataset, gamma: float) -> float:

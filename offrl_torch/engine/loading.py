@@ -2,11 +2,14 @@
 
 import os
 import warnings
-from typing import TypeVar
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
 
 from torch import nn
 
 from offrl_torch import storage
+from offrl_torch.data.exported import Exported
 from offrl_torch.engine.run_folder import RunFolder
 from offrl_torch.nets.features import FeatureFunction, Features
 from offrl_torch.nets.fitted import Fitted, FittedCritic
@@ -24,7 +27,20 @@ def load_policy(
     Code is never stored, so a policy that was fitted on your own `features` function or `encoder` needs it again.
     The encoder gives only the code: its trained weights are in the file.
     """
-    return _load(path, Policy, LinearPolicy, features, encoder)
+    policy = _load(path, Policy, LinearPolicy, features, encoder)
+    if policy.gamma is None and (checkpoints := RunFolder(path).checkpoints()):  # before format 4 only they record it
+        with suppress(storage.DamagedError):
+            policy.gamma = storage.load(checkpoints[-1]).description["run"].get("gamma")
+    return policy
+
+
+def open_policy(policy: Any) -> Any:
+    """A policy itself, or from the path of an ONNX file or of what `load_policy` opens."""
+    if not isinstance(policy, str | os.PathLike):
+        return policy
+    if not (path := Path(policy).expanduser()).exists():
+        raise ValueError(f"{policy} does not exist. A policy must be a Policy, a path, a model or a function")
+    return Exported(path) if path.suffix.lower() == ".onnx" else load_policy(policy)
 
 
 def load_critic(

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset, require_dataset
 from offrl_torch.data.packed import Batch, Packed
-from offrl_torch.data.provenance import Provenance, episode_digests, set_aside
+from offrl_torch.data.provenance import Provenance, set_aside
 from offrl_torch.data.timing import TimedDataset
 from offrl_torch.data.units import Units, horizon, require_finite, value_range
 from offrl_torch.engine import classes, devices, loop
@@ -29,7 +29,7 @@ from offrl_torch.nets.ensembles import Ensemble, Shape, cpu_has_bf16
 from offrl_torch.nets.fitted import Fitted, FittedCritic
 from offrl_torch.nets.policy import Policy
 from offrl_torch.nets.roles import Actor, Critic
-from offrl_torch.nets.support import Support
+from offrl_torch.nuisances.support import Support
 from offrl_torch.objectives.bellman import td_target
 
 Product = TypeVar("Product", bound=Fitted)
@@ -254,12 +254,13 @@ class Learner(Trainer[Policy]):
     def delivered(self) -> Policy:
         policy = self.product()
         policy.provenance, policy.support = self._records
+        policy.gamma = self.settings.gamma
         return policy
 
     @cached_property
     def _records(self) -> tuple[Provenance, Support]:
         support = Support.of(self.data, self.codec.without_clock())
-        return Provenance(episode_digests(self.source), ~self.aside), support
+        return Provenance.of(self.source, ~self.aside), support
 
     def q(self, observations: Any, actions: ArrayLike) -> np.ndarray:
         """After `fit`, the learner's own critic, in reward units. It is biased, and so no evaluation."""

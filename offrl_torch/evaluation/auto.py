@@ -1,52 +1,111 @@
-"""method=auto: one finding from the estimators that the data admit."""
+"""method=auto: doubly robust scores, with the weights and the critic that the length of the episodes allows."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 
-from offrl_torch.evaluation import fitted, sampled
-from offrl_torch.evaluation.case import Candidate, Case
-from offrl_torch.evaluation.findings import Finding
+from offrl_torch.evaluation import assumptions, critics, fitted, marginal, overlap, sequential, tails
+from offrl_torch.evaluation.decisions import Decisions
+from offrl_torch.evaluation.problem import Problem
+from offrl_torch.evaluation.scores import Scores
+from offrl_torch.evaluation.tails import Tails
 from offrl_torch.linear.noise import Influence
+from offrl_torch.nuisances.covariates import MOST_ONE_HOT
 from offrl_torch.trainers.fqe import FQE
 from offrl_torch.trainers.model_estimator import ModelEstimator
+from offrl_torch.trainers.target_policy import Target
 
-USABLE, TRUSTED = 50, 500  # effective episodes: to stand in for a fitted estimate, and to overrule one
-AS_GOOD = 1.5  # times the fitted standard error
+Parts = dict[str, Scores]
+USABLE, USABLE_SHARE = 30, 0.05  # the effective episodes, and their share, with which cumulative weights serve
+AS_PRECISE = 1.25  # times the standard error of the marginal estimate
+FLEXIBLE = ("trees", "network")
+WORTH_A_NETWORK = 0.8  # the held-out loss of trees or a network, over that of a linear model or splines
+NETWORK_ROWS = 2000
 
 
-def find(case: Case, policy: Candidate) -> tuple[Finding, dict[str, Finding]]:
-    """The answer, and the findings that it was made from.
+def scores(problem: Problem, policy: Target, members: list[Decisions]) -> tuple[Scores, Parts]:
+    """The answer, and the estimates that it was made from.
 
-    A table or a linear class has one fitted answer. Networks give three, which err in different ways: the answer is
-    their median, and their spread counts as error. Importance sampling assumes nothing about the function class, so
-    with logged propensities and enough weight it takes over where it is nearly as precise, or contradicts them.
+    Cumulative weights need no Markov state, but their variance grows with the steps. So beyond a few steps they serve
+    only if they are nearly as precise as marginal ones, or show those to be wrong.
     """
-    estimator = case.fit(FQE if case.codec.image else ModelEstimator, policy)  # no model is trusted to predict pixels
-    answer = fitted.find(case, estimator, widen=False)
-    parts = {"lstdq": answer}
-    if not estimator.exact:
-        facts = answer.diagnostics
-        values = {"fqe": facts["network_value"], "lstdq": facts["last_layer_value"]}
-        values |= {} if case.codec.image else {"model": answer.value}
-        parts = {name: replace(answer, value=float(np.clip(value, *case.possible))) for name, value in values.items()}
-        answer = sorted(parts.values(), key=lambda part: part.value)[(len(parts) - 1) // 2]
-        unseen = (
-            np.mean([(part.value - answer.value) ** 2 for part in parts.values()]) + facts.get("disagreement", 0) ** 2
+    episodes = [each.episodes(problem) for each in members]
+    size = np.mean([each.effective_size * (each.missing[-1] < USABLE_SHARE) for each in episodes])
+    few_steps = problem.is_short and size >= max(USABLE_SHARE * problem.data.num_episodes, USABLE)
+    if few_steps or (problem.is_short and problem.steps.longest == 1):
+        backups = critics.stagewise(problem, members)
+        found = sequential.doubly_robust(problem, members, backups, tails.of(problem, policy, members))
+        return replace(found, notes=assumptions.adjusted_for(problem)), {"wdr": found}
+
+    found, parts, cumulative = _long_run(problem, policy, members, size >= USABLE)
+    if cumulative and math.isfinite(cumulative.below):
+        clusters, ours, theirs = problem.data.clusters, found.influence, cumulative.influence
+        apart = Influence(ours.terms - theirs.terms, theirs.hidden + (cumulative.resolution * cumulative.largest) ** 2)
+        gap = abs(cumulative.value - found.value) - max(found.below, found.above) * (
+            "history_bias" not in found.diagnostics
         )
-        answer = replace(answer, influence=Influence(answer.influence.terms, answer.influence.hidden + float(unseen)))
-    if case.data.propensities is None or not case.codec.discrete:
-        return answer, parts
-    parts["wpdis"] = weighted = sampled.find(case, policy, "wpdis", estimator)
-    ours, theirs = case.interval(answer), case.interval(weighted)
-    errors = [finding.influence.standard_error(case.data.clusters) for finding in (weighted, answer)]
-    size = weighted.diagnostics["effective_size"] * math.isfinite(weighted.below)
-    contradicts = theirs.upper < ours.lower or theirs.lower > ours.upper
-    as_precise = size >= USABLE and not estimator.tabular and errors[0] <= AS_GOOD * errors[1]
-    takes_over = size >= TRUSTED if contradicts else as_precise
-    if takes_over:
-        below, above = max(weighted.below, answer.below), max(weighted.above, answer.above)
-        return replace(weighted, below=below, above=above), parts
-    gap = contradicts * (weighted.value - answer.value)  # either may be right
-    return replace(answer, below=answer.below + max(-gap, 0), above=answer.above + max(gap, 0)), parts
+        refuted = gap > assumptions.SIGNIFICANT * apart.standard_error(clusters) or "history_bias" in found.diagnostics
+        precise = theirs.standard_error(clusters) <= AS_PRECISE * ours.standard_error(clusters)
+        if refuted or found.objections or (precise and not problem.is_table):
+            found = cumulative
+    return replace(found, notes=(*found.notes, *assumptions.adjusted_for(problem))), parts
+
+
+def has_linear_critic(problem: Problem, members: list[Decisions]) -> bool:
+    """Whether `marginal` can answer."""
+    beyond_the_logs = problem.settings.horizon and len(problem.nuisances.steps.cuts)
+    wide = problem.codec.image or problem.codec.states > MOST_ONE_HOT
+    return not (problem.class_given or len(members) > 1 or beyond_the_logs or wide or problem.whole.terminations.all())
+
+
+def _long_run(
+    problem: Problem, policy: Target, members: list[Decisions], cumulative: bool
+) -> tuple[Scores, Parts, Scores | None]:
+    """The estimate that assumes a Markov state, all estimates, and if wanted the one with cumulative weights."""
+    linear = has_linear_critic(problem, members)
+    if linear and not problem.is_table and not _needs_a_network(problem):
+        return _linear(problem, policy, members[0], cumulative)
+    estimator = problem.fit(FQE if problem.codec.image else ModelEstimator, policy)  # no model predicts pixels
+    if linear and assumptions.step_predicts(problem, estimator):
+        return _linear(problem, policy, members[0], cumulative)
+    found = fitted.scores(problem, estimator, members, widen=False)
+    parts = {"lstdq": found}
+    if not estimator.exact:  # three answers that err in different ways: their spread counts as error
+        facts = found.diagnostics
+        values = {"fqe": facts["network_value"], "lstdq": facts["last_layer_value"]}
+        values |= {} if problem.codec.image else {"model": found.value}
+        parts = {name: replace(found, value=float(np.clip(value, *problem.possible))) for name, value in values.items()}
+        found = sorted(parts.values(), key=lambda part: part.value)[(len(parts) - 1) // 2]
+        spread = (
+            np.mean([(part.value - found.value) ** 2 for part in parts.values()]) + facts.get("disagreement", 0) ** 2
+        )
+        found = replace(found, influence=Influence(found.influence.terms, found.influence.hidden + float(spread)))
+    if cumulative:
+        weights, rest = [each.episodes(problem) for each in members], tails.of(problem, policy, members, estimator)
+        parts["wpdis"] = sequential.importance_sampling(problem, members, weights, rest, "wpdis")
+    return assumptions.checked(problem, found, estimator, members), parts, parts.get("wpdis")
+
+
+def _linear(
+    problem: Problem, policy: Target, decisions: Decisions, cumulative: bool
+) -> tuple[Scores, Parts, Scores | None]:
+    fit, left = marginal.fit(problem, policy, decisions), overlap.exits(problem, policy, [decisions])
+    stake, shares = overlap.at_stake(problem, left.chance), np.zeros(len(problem.data))
+    parts = {"marginal": replace(marginal.scores(problem, fit).widened(*stake), outside=left.share)}
+    if cumulative:
+        rest = Tails.like(problem, parts["marginal"], np.zeros((1, 0)))
+        parts["wdr"] = sequential.doubly_robust(problem, [decisions], [fit.backups], rest)
+    shares[problem.steps.rows] = fit.shares(problem)
+    found = assumptions.allowing_for_the_past(problem, parts["marginal"], shares, decisions.innovations)
+    return found, parts, parts.get("wdr")
+
+
+def _needs_a_network(problem: Problem) -> bool:
+    """Whether held-out loss finds the returns or the dynamics far from linear. A deadline needs the clock of `marginal`."""
+    nuisances = problem.nuisances
+    if len(problem.data) < NETWORK_ROWS or (nuisances.deadline and not problem.settings.horizon):
+        return False
+    modelled = not problem.codec.states and len(problem.codec.mean) <= overlap.MOST_COLUMNS
+    fits = [nuisances.returns, *([nuisances.dynamics.change, nuisances.dynamics.ending] if modelled else [])]
+    return any(fit.loss < WORTH_A_NETWORK * fit.loss_without(FLEXIBLE) for fit in fits)

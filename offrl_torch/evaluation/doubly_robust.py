@@ -9,20 +9,24 @@ from offrl_torch.data import columns
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.units import discounts, occupancy_scale
-from offrl_torch.engine.settings import GAMMA, Settings
-from offrl_torch.evaluation.case import Candidate
+from offrl_torch.engine.settings import Settings
 from offrl_torch.objectives.weights import flow_violation
 from offrl_torch.trainers import target_policy
 
 OfPairs = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def doubly_robust(policy: Candidate, data: Dataset, q: OfPairs, weights: OfPairs, gamma: float = GAMMA) -> float:
+def doubly_robust(
+    policy: target_policy.Target, data: Dataset, q: OfPairs, weights: OfPairs, gamma: float | None = None
+) -> float:
     """E_d0[q(s, π)] + E_μ[w·δ]/(1 − γ), which is right if either `q` is Q^π or `weights` is d_π/μ.
 
     Both are functions of raw observations and actions, such as a fitted critic's `q` and `weights`.
     """
-    codec, gamma = Codec.fit(data), Settings.parse({"gamma": gamma}).gamma
+    codec, gamma = (
+        Codec.fit(data),
+        Settings.among(target_policy.own_settings(policy) if gamma is None else {"gamma": gamma}).gamma,
+    )
     target_policy.check(policy, codec)
     if getattr(policy, "members", 1) > 1 or getattr(policy, "horizon", None):
         raise ValueError("one critic fits one stationary policy: for a mixture or a horizon, use evaluate")

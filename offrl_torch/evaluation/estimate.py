@@ -1,15 +1,26 @@
 """A policy's value from the logs alone, with an interval and a verdict."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset, require_dataset
+from offrl_torch.data.external import Spaces
+from offrl_torch.data.rules import Always
+from offrl_torch.engine import devices
+from offrl_torch.engine.loading import open_policy
 from offrl_torch.engine.settings import CODE, unknown_setting
-from offrl_torch.evaluation import auto, fitted, sampled, tails
-from offrl_torch.evaluation.case import Candidate, Case, Question
-from offrl_torch.evaluation.findings import Finding, Interval
+from offrl_torch.evaluation import assumptions, auto, critics, decisions, fitted, marginal, sequential, tails
+from offrl_torch.evaluation.decisions import Decisions
+from offrl_torch.evaluation.intervals import MUCH, Interval, Intervals
+from offrl_torch.evaluation.problem import Problem
+from offrl_torch.evaluation.scores import Scores
+from offrl_torch.evaluation.settings import EvaluationSettings
 from offrl_torch.trainers import target_policy
 from offrl_torch.trainers.brm import BRMEstimator
 from offrl_torch.trainers.dice import DICE
@@ -20,6 +31,7 @@ from offrl_torch.trainers.lstdq import LSTDQ
 from offrl_torch.trainers.model_estimator import ModelEstimator
 from offrl_torch.trainers.mql import MQL
 from offrl_torch.trainers.mwl import MWL
+from offrl_torch.trainers.target_policy import CPU, Target, TargetPolicy
 
 ESTIMATORS: dict[str, type[Estimator]] = {
     "fqe": FQE,
@@ -33,18 +45,11 @@ ESTIMATORS: dict[str, type[Estimator]] = {
     "minimax_interval": MinimaxInterval,
     "bilevel": BiLevelInterval,
 }
-METHODS = ("auto", *sampled.METHODS, *ESTIMATORS)
+IMPORTANCE, DOUBLY_ROBUST = ("is", "wis", "pdis", "wpdis"), ("dr", "wdr")
+METHODS = ("auto", *IMPORTANCE, *DOUBLY_ROBUST, *ESTIMATORS)
 Verdict = Literal["better", "worse", "cannot tell"]
-ASSUMPTIONS = (
-    "Nothing unlogged drove the logged decisions: whatever the decision maker saw is in the observations.",
-    "The world will behave as it did in the logs, and no reward will lie outside the range of those logged.",
-)
-MARKOV = "An observation holds all that matters for what follows it."
-SELF_GRADED = (
-    "The policy was trained on these episodes, or may have been, so it looks better than it is and gets no verdict. "
-    "Evaluate it on other episodes, or train it with some set aside."
-)
-WELL_COVERED, POORLY_COVERED = (0.03, 100), (0.2, 10)  # the share outside the data, and the effective size
+Named = Target | str | os.PathLike[str]
+WELL_COVERED, POORLY_COVERED = (0.03, 100), (MUCH, 10)  # the share outside the logs, and the effective size
 
 
 @dataclass(frozen=True)
@@ -52,14 +57,17 @@ class Estimate:
     """A value is the expected discounted return from the start of an episode, in reward units."""
 
     value: float
-    lower: float
+    lower: float  # an open end is infinite
     upper: float
-    verdict: Verdict  # against the logged policy
-    difference: Interval  # from the logged policy
+    verdict: Verdict  # against the logged policy, or else `against`
+    difference: Interval  # from that policy
     logged: Interval  # the logged policy's value
+    against: Interval | None  # the value of the policy that it was compared with, if one was given
     coverage: str  # one sentence on how well the logs cover the policy
+    action_shares: dict[Any, float]  # of each discrete action, by label, at the logged states
     basis: str  # what the interval rests on
     assumptions: tuple[str, ...]
+    withheld: tuple[str, ...]  # why there is no verdict, whatever the difference
     method: str
     gamma: float
     horizon: int | None
@@ -70,110 +78,178 @@ class Estimate:
     weights: np.ndarray = field(repr=False, compare=False)  # of the transitions, or of the episodes
 
 
+class Judged(NamedTuple):
+    scores: Scores
+    parts: dict[str, Scores]
+    action_shares: dict[Any, float]
+
+
 def evaluate(
-    policy: Candidate, data: Dataset, method: str = "auto", *, progress: bool | None = None, **settings: Any
+    policy: Named,
+    data: Dataset,
+    method: str = "auto",
+    *,
+    against: Named | None = None,
+    progress: bool | None = None,
+    **settings: Any,
 ) -> Estimate:
-    """Judges the policy on the episodes that it was not trained on.
+    """Judges the policy on the episodes that it was not trained on, against the logged policy or else `against`.
 
-    `settings` are those of `Question`, such as `gamma`, `horizon` and `seed`, and those of the method's estimator.
+    `settings` are those of `EvaluationSettings`, such as `gamma` and `reward_range`, and the method's estimator's.
     """
-    case, self_graded = open_case({"policy": policy}, data, method, settings, progress)
-    return conclude(case, method, *find(case, policy, method), self_graded)
+    policy, other = open_policy(policy), open_policy(against)
+    problem, self_graded = open_problem({"the policy": policy}, other, data, method, settings, progress)
+    rival = None if other is None else judge(problem, other, method).scores
+    return conclude(problem, method, judge(problem, policy, method), rival, self_graded)
 
 
-def checked(method: str, settings: dict[str, Any]) -> tuple[Question, dict[str, Any]]:
-    """The question, and the estimator's own settings."""
+def checked(method: str, settings: dict[str, Any]) -> tuple[EvaluationSettings, dict[str, Any]]:
+    """The evaluation's settings, and the estimator's own."""
     if method not in METHODS:
         raise ValueError(f"unknown method {method!r}: choose from {', '.join(METHODS)}")
     estimator = ESTIMATORS.get(method, ModelEstimator if method == "auto" else FQE)
-    fields = estimator.schema.model_fields
-    own = {name: value for name, value in settings.items() if name not in Question.model_fields}
+    fields, common = estimator.schema.model_fields, EvaluationSettings.model_fields
+    own = {name: value for name, value in settings.items() if name not in common}
     if unknown := [name for name in own if name not in (*fields, *CODE, *estimator.arguments)]:
-        raise unknown_setting(unknown[0], [*Question.model_fields, *fields])
+        raise unknown_setting(unknown[0], [*common, *fields, "against"])
     estimator.schema.among(own)
-    question = Question.among(settings)
-    if question.interval == "bernstein" and method not in sampled.METHODS:
-        raise ValueError(f"interval=bernstein is for importance sampling: choose from {', '.join(sampled.METHODS)}")
-    return question, own
+    shared = EvaluationSettings.among(settings)
+    if shared.interval == "bernstein" and method not in (sampling := IMPORTANCE + DOUBLY_ROBUST):
+        raise ValueError(f"interval=bernstein is for importance sampling: choose from {', '.join(sampling)}")
+    return shared, own
 
 
-def open_case(
-    policies: dict[str, Candidate], data: Dataset, method: str, settings: dict[str, Any], progress: bool | None
-) -> tuple[Case, bool]:
+def open_problem(
+    candidates: dict[str, Target],
+    against: Target | None,
+    data: Dataset,
+    method: str,
+    settings: dict[str, Any],
+    progress: bool | None,
+) -> tuple[Problem, bool]:
     """Keeps the episodes that no policy saw, and says if it had to take seen ones.
 
-    The level is raised so that the intervals hold together, with those of all that the policies were chosen among.
+    The level is raised so that the intervals hold together, with those of all that the candidates were chosen among.
     """
-    question, own = checked(method, settings)
+    shared, own = checked(method, settings)
     require_dataset(data)
-    trained = {name: found for name, policy in policies.items() if (found := target_policy.trained(policy))}
-    horizon = question.horizon or min((policy.horizon for policy in trained.values() if policy.horizon), default=None)
-    rivals, seen = dict.fromkeys(policies, 1), dict.fromkeys(policies, np.zeros(data.num_episodes, bool))
-    for name, policy in () if question.independent else trained.items():
-        seen[name], rivals[name] = target_policy.seen(policy, data), target_policy.rivals(policy, data)
-    level = 1 - (1 - question.level) / sum(rivals.values()) if sum(rivals.values()) > 1 else question.level
-    question = question.model_copy(update={"horizon": horizon, "level": level})
-    anywhere = np.any(list(seen.values()), 0)
-    if anywhere.all() and not np.all(list(seen.values())):
+    policies = candidates | ({} if against is None else {"against": against})
+    trained_with = [target_policy.own_settings(policy) for policy in policies.values()]
+    gammas, horizons = ({each[name] for each in trained_with if name in each} for name in ("gamma", "horizon"))
+    if "gamma" not in settings and len(gammas) > 1:
+        raise ValueError(f"the policies were trained with different discounts, {sorted(gammas)}: give gamma=")
+    gamma = gammas.pop() if gammas and "gamma" not in settings else shared.gamma
+    count, seen = len(candidates), dict.fromkeys(policies, np.zeros(data.num_episodes, bool))
+    codec = Codec.fit(data)
+    for name, policy in policies.items():
+        target_policy.check(policy, codec)
+        if not shared.independent:
+            seen[name], count = target_policy.seen(policy, data), count + target_policy.rivals(policy, data) - 1
+    level = 1 - (1 - shared.level) / count if count > 1 else shared.level
+    horizon, anywhere = shared.horizon or min(horizons, default=None), np.any(list(seen.values()), 0)
+    if anywhere.all() and len(candidates) > 1 and not np.all([seen[name] for name in candidates]):
         raise ValueError(
             f"{max(seen, key=lambda name: seen[name].sum())} leaves no episode that is new to every candidate, and "
             "would look better than it is: rank on other episodes, or train it with some set aside"
         )
-    unseen = data.select(~anywhere) if anywhere.any() and not anywhere.all() else data
-    return Case(unseen, data, question, own, progress), bool(anywhere.all())
+    shared = shared.model_copy(update={"gamma": gamma, "horizon": horizon, "level": level})
+    return Problem(data, codec, ~anywhere | anywhere.all(), shared, own, progress), bool(anywhere.all())
 
 
-def find(case: Case, policy: Candidate, method: str) -> tuple[Finding, dict[str, Finding]]:
-    target_policy.check(policy, case.codec)
-    if method == "auto":
-        return auto.find(case, policy)
-    if method in sampled.METHODS:
-        finding = sampled.find(case, policy, method)
+def judge(problem: Problem, policy: Target, method: str | Callable[[Target, list[Decisions]], Scores]) -> Judged:
+    """By a named method, or by a function that gives the scores."""
+    with devices.own_randomness(CPU, problem.settings.seed):
+        target, blurred = decisions.ask(problem, policy), method in DOUBLY_ROBUST
+        members = decisions.of(problem, target, blurred * problem.settings.bandwidth)
+        if method == "auto":
+            found, parts = auto.scores(problem, policy, members)
+        elif isinstance(method, str):
+            parts = {method: (found := _scores(problem, policy, target, members, method))}
+        else:
+            found, parts = method(policy, members), {}
+    codec, shares = problem.codec, target.answers[:, problem.steps.rows].double().mean((0, 1)).tolist()
+    labels = Spaces(codec.action_space, codec.labels, codec.schema).labels
+    unrecorded = () if target_policy.trained(policy) or isinstance(policy, Always) else (assumptions.UNFITTED,)
+    return Judged(replace(found, notes=(*found.notes, *unrecorded)), parts, dict(zip(labels, shares, strict=False)))
+
+
+def _scores(problem: Problem, policy: Target, target: TargetPolicy, members: list[Decisions], method: str) -> Scores:
+    if method in ESTIMATORS:
+        found = fitted.scores(
+            problem, estimator := problem.fit(ESTIMATORS[method], policy, **fitted.simplest_class(problem)), members
+        )
+        return assumptions.checked(problem, found, estimator, members)
+    rest, bandwidth = tails.of(problem, policy, members), problem.settings.bandwidth
+    if method in IMPORTANCE:
+        found = sequential.importance_sampling(
+            problem, members, sequential.textbook_weights(problem, target), rest, method
+        )
     else:
-        finding = fitted.find(case, case.fit(ESTIMATORS[method], policy))
-    return finding, {method: finding}
+        if problem.is_short and not problem.class_given:
+            backups = critics.stagewise(problem, members)
+        elif auto.has_linear_critic(problem, members) and not problem.is_table:
+            backups = [marginal.fit(problem, policy, members[0]).backups]
+        else:
+            backups = critics.trained(problem, policy, len(members))
+        found = sequential.doubly_robust(problem, members, backups, rest, normalised=method == "wdr")
+    if problem.settings.interval == "bernstein":
+        found = sequential.proved(problem, found, sequential.textbook_weights(problem, target))
+    blurred = f"The policy was judged with Gaussian noise of bandwidth {bandwidth:g} added."
+    return replace(found, notes=(blurred,) * bool(bandwidth and not problem.codec.discrete))
 
 
-def conclude(case: Case, method: str, finding: Finding, parts: dict[str, Finding], self_graded: bool) -> Estimate:
-    question, logged = case.question, tails.logged(case)
-    difference = case.difference(finding, logged)
-    rounding = 1e-6 * max(map(abs, case.possible))
+def conclude(problem: Problem, method: str, judged: Judged, rival: Scores | None, self_graded: bool) -> Estimate:
+    settings, intervals, found, logged = problem.settings, Intervals(problem), judged.scores, tails.logged(problem)
+    difference, rounding = intervals.difference(found, rival or logged), 1e-6 * problem.size
     verdict: Verdict = (
         "better" if difference.lower > rounding else "worse" if difference.upper < -rounding else "cannot tell"
     )
-    markov = (MARKOV,) if "mean_weight" in finding.diagnostics or len(case.cuts) else ()
+    withheld = (
+        *[assumptions.SELF_GRADED] * self_graded,
+        *assumptions.objections(problem, intervals, found, rival or logged),
+    )
+    facts = found.diagnostics | {"uncovered": found.outside, "self_graded": float(self_graded)}
+    notes = [*withheld, *assumptions.stated(problem, intervals, found)]
+    if rival and rival.outside:
+        notes.append(f"{rival.outside:.1%} of the policy that it is compared with lies outside the logs.")
+    if verdict == "better" and not withheld:
+        chance, loss = assumptions.unseen_loss(found, difference, settings.level)
+        facts |= {"unseen_loss": loss, "unseen_loss_chance": chance}
+        notes.append(
+            f"There is no rare, large loss. One of {loss:,.3g}, once in {1 / chance:,.0f} of the policy's episodes, "
+            "would overturn this verdict, and is rare enough to be missing from the logs."
+        )
     return Estimate(
-        *case.interval(finding),
-        verdict="cannot tell" if self_graded else verdict,
+        *intervals.of(found),
+        verdict="cannot tell" if withheld else verdict,
         difference=difference,
-        logged=case.interval(logged),
-        coverage=_coverage(case, finding),
-        basis=finding.basis,
-        assumptions=(*[SELF_GRADED] * self_graded, *ASSUMPTIONS, *markov, *finding.notes),
+        logged=intervals.of(logged),
+        against=rival and intervals.of(rival),
+        coverage=_coverage(problem, found),
+        action_shares=judged.action_shares,
+        basis=found.basis,
+        assumptions=tuple(notes),
+        withheld=withheld,
         method=method,
-        gamma=question.gamma,
-        horizon=question.horizon,
-        level=question.level,
-        episodes=case.data.num_episodes,
-        diagnostics=finding.diagnostics | {"self_graded": float(self_graded)},
-        estimates={name: case.interval(part) for name, part in parts.items()},
-        weights=finding.weights,
+        gamma=settings.gamma,
+        horizon=settings.horizon,
+        level=settings.level,
+        episodes=problem.data.num_episodes,
+        diagnostics=facts,
+        estimates={name: intervals.of(part) for name, part in (judged.parts or {method: found}).items()},
+        weights=found.weights,
     )
 
 
-def _coverage(case: Case, finding: Finding) -> str:
-    outside, size = finding.diagnostics["uncovered"], finding.diagnostics["effective_size"]
-    grade = "partly"
-    if outside <= WELL_COVERED[0] and size >= WELL_COVERED[1]:
+def _coverage(problem: Problem, found: Scores) -> str:
+    outside, size, grade = found.outside, found.diagnostics["effective_size"], "partly"
+    if outside <= WELL_COVERED[0] and size >= WELL_COVERED[1] and math.isfinite(found.below):
         grade = "well"
     elif outside > POORLY_COVERED[0] or size < POORLY_COVERED[1]:
         grade = "poorly"
-    if "mean_weight" in finding.diagnostics:
-        count, unit, whose = len(case.data), "transitions", "decisions"
-    else:
-        count, unit, whose = case.data.num_episodes, "episodes", "episodes"
-    size *= 1 - outside
+    by_episode = len(found.weights) == problem.data.num_episodes
+    count, unit = (problem.data.num_episodes, "episodes") if by_episode else (len(problem.data), "transitions")
     return (
-        f"The logs cover this policy {grade}: their {count:,} {unit} tell as much as about {size:,.0f} "
-        f"of its own would, and {outside:.1%} of its {whose} lie outside them."
+        f"The logs cover this policy {grade}: their {count:,} {unit} tell as much as about {size * (1 - outside):,.0f} "
+        f"of its own would, and {outside:.1%} of its decisions lie outside them."
     )

@@ -1,81 +1,106 @@
-"""A fitted estimator's answer as a Finding: its sampling error, and what lies outside the data."""
+"""A fitted estimator's answer as Scores: its sampling error, and bounds on what lies outside the logs."""
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from offrl_torch.evaluation.case import Case
-from offrl_torch.evaluation.findings import FEWEST_EFFECTIVE, Finding
-from offrl_torch.evaluation.support import USUALLY_OUTSIDE
+from offrl_torch.evaluation import overlap
+from offrl_torch.evaluation.decisions import Decisions
+from offrl_torch.evaluation.problem import Problem
+from offrl_torch.evaluation.scores import FEWEST_EFFECTIVE, Scores, typical_weight
 from offrl_torch.linear import coverage
 from offrl_torch.linear.noise import Influence, influence
+from offrl_torch.nets.features import MOST_FEATURES
+from offrl_torch.nuisances import covariates, ridge
+from offrl_torch.nuisances.learners import NONLINEAR
 from offrl_torch.trainers.estimator import Estimator
-from offrl_torch.trainers.target_policy import TargetPolicy
 
 BOOTSTRAPPED = "approximate: a multiplier bootstrap over episodes"
 REALISED = "The policy's Q-function is linear in the features."
-MEMBERS_TESTED, CUTS_TESTED = 4, 512
-EXCESS = 4.0  # of the value, for each share of decisions outside: a step outside also spoils those after it
+ROWS_A_FEATURE = 10
 
 
-def find(case: Case, estimator: Estimator, widen: bool = True) -> Finding:
+def scores(problem: Problem, estimator: Estimator, members: list[Decisions], widen: bool = True) -> Scores:
     """`widen` takes in the network's own value and its last layer's fixed point, as either may be the nearer."""
     critic, basis, solutions = estimator.product(), estimator.basis, estimator.solutions
     spread = Influence.mean([influence(basis, each.start_values, each.stages()) for each in solutions])
-    below, above, uncovered = reach(case, estimator)
+    below, above, outside = unknown(problem, estimator, members)
     facts = critic.diagnostics | coverage.coefficients(solutions[-1], estimator.per_step)
-    facts |= {"uncovered": uncovered, "effective_size": facts["effective_share"] * len(case.data)}
-    fixed_point = _fixed_point(case, estimator)
+    facts["effective_size"], fixed_point = (
+        facts["effective_share"] * len(problem.data),
+        _fixed_point(problem, estimator),
+    )
     if not estimator.exact:
         facts["last_layer_value"] = fixed_point
-    weights = estimator.per_step * basis.logged(np.mean([each.weights for each in solutions], 0))
-    notes = (REALISED,) if estimator.features else ()
-    finding = Finding(critic.value, spread, below, above, diagnostics=facts, weights=weights, notes=notes)
+    visits = basis.logged(np.mean([each.weights for each in solutions], 0))
+    found = Scores(
+        critic.value,
+        spread,
+        outside=outside,
+        resolution=typical_weight(visits) / len(visits),
+        markov=True,
+        diagnostics=facts,
+        weights=estimator.per_step * visits,
+        notes=(REALISED,) if estimator.features else (),
+    )
     if "lower" in facts:  # for a table, these bounds already allow for the pairs that it lacks
-        below, above = (0 if estimator.tabular and math.isfinite(each) else each for each in (below, above))
-        return replace(finding, bounds=(facts["lower"] - below, facts["upper"] + above), basis=BOOTSTRAPPED)
-    others = np.clip([critic.value, fixed_point, facts.get("network_value", fixed_point)], *case.possible)
+        allowed = estimator.tabular and problem.settings.reward_range == (None, None)
+        below, above = (0 if allowed and math.isfinite(each) else each for each in (below, above))
+        return replace(found, bounds=(facts["lower"], facts["upper"]), basis=BOOTSTRAPPED).widened(below, above)
+    others = np.clip([critic.value, fixed_point, facts.get("network_value", fixed_point)], *problem.possible)
     gaps = widen * (others - critic.value)
-    return replace(finding, below=below - gaps.min(), above=above + gaps.max())
+    return found.widened(below - gaps.min(), above + gaps.max())
 
 
-def reach(case: Case, estimator: Estimator) -> tuple[float, float, float]:
-    """How much less and more the policy may be worth for what lies outside the data, and the share that does."""
-    facts, value = estimator.product().diagnostics, _fixed_point(case, estimator)
-    uncovered = facts["uncovered"] if estimator.tabular else _outside(case, estimator)
-    few = facts["effective_share"] * len(case.data) < min(FEWEST_EFFECTIVE, len(case.data) / 2)
-    if few or not case.data.clusters.any():
-        return math.inf, math.inf, uncovered
-    share = 0.0 if estimator.tabular else min(EXCESS * max(uncovered - USUALLY_OUTSIDE, 0), 1)
-    found = []
-    for sign, edge in zip((-1, 1), case.possible, strict=True):
-        end = value
-        if (uncovered or not estimator.tabular) and estimator.basis.unlogged.any():
-            end = float(np.mean([estimator.solution_with(plan, edge).value for plan in estimator.plans]))
-        found.append(max(sign * (end - value), sign * share * (edge - value), 0))
-    senseless = estimator.trapped * float(np.ptp(case.possible)) + abs(facts.get("out_of_range", 0))
-    return found[0] + senseless, found[1] + senseless, uncovered
+def simplest_class(problem: Problem) -> dict[str, Any]:
+    """For one step, linear features in place of a network, where held-out loss finds nothing more in the rewards."""
+    codec, nuisances = problem.codec, problem.nuisances
+    networks = problem.class_given or problem.estimator_settings.keys() & {"hidden", "steps"}
+    if networks or codec.states or codec.image or not problem.whole.terminations.all():
+        return {}
+    fit, inputs = nuisances.last_rewards, nuisances.states.taking(nuisances.actions)
+    if fit.name in NONLINEAR:
+        return {}
+    count = min(len(problem.data) // ROWS_A_FEATURE, MOST_FEATURES) // (1 + codec.action_size) * (fit.name == "linear")
+    main = np.argsort(-ridge.relevance(inputs, problem.whole.rewards[:, None]))[:count]
+    return {
+        "features": lambda rows: np.column_stack(
+            [np.ones(len(rows)), covariates.of_states(codec, rows).covariates[:, main]]
+        )
+    }
 
 
-def _fixed_point(case: Case, estimator: Estimator) -> float:
-    return float(np.clip(np.mean([each.value for each in estimator.solutions]), *case.possible))
+def unknown(problem: Problem, estimator: Estimator, members: list[Decisions] | None) -> tuple[float, float, float]:
+    """How much less and more the policy may be worth for what lies outside the logs, and the share that does.
 
-
-def _outside(case: Case, estimator: Estimator) -> float:
-    """The share of the policy's decisions outside the data: in a model's rollouts, or else at logged states.
-
-    Those at which episodes were cut stand for all that would have followed.
+    Without `members` the policy is the logging one, which can leave the logs only after a cut.
     """
-    data, neighbours = case.data, case.neighbours
+    facts, value, stake = estimator.product().diagnostics, _fixed_point(problem, estimator), (0.0, 0.0)
+    if estimator.tabular:
+        outside = facts["uncovered"]
+    else:
+        left = overlap.exits(problem, estimator.policy, members) if members else (overlap.after_cuts(problem),) * 2
+        outside, stake = left[0], overlap.at_stake(problem, left[1])
+    rows = len(estimator.data)
+    if facts["effective_share"] * rows < min(FEWEST_EFFECTIVE, rows / 2) or not estimator.data.clusters.any():
+        return math.inf, math.inf, outside
+    found = []
+    for sign, edge, least in zip((-1, 1), problem.possible, stake, strict=True):
+        end = value
+        if outside and estimator.basis.unlogged.any():
+            end = float(np.mean([estimator.solution_with(plan, edge).value for plan in estimator.plans]))
+        found.append(max(sign * (end - value), least))
+    senseless = estimator.trapped * float(np.ptp(problem.possible)) + abs(facts.get("out_of_range", 0))
+    return found[0] + senseless, found[1] + senseless, outside
 
-    def share(observations: np.ndarray, rows: np.ndarray, later: int) -> float:
-        target = TargetPolicy(estimator.policy, observations[rows], case.codec, steps=data.row_steps[rows] + later)
-        members = np.unique(np.linspace(0, target.members - 1, MEMBERS_TESTED).astype(int))
-        return float(np.mean([neighbours.outside(observations[rows], target.table(at), rows) for at in members]))
 
-    cuts = case.steps.rows[case.cuts[:: 1 + len(case.cuts) // CUTS_TESTED]]
-    beyond = share(data.next_observations, cuts, 1) if len(cuts) else 0.0
-    if visited := getattr(estimator, "visited", None):  # a model cannot leave the range of the logged states
-        return max(float(neighbours.outside(*visited).mean()), case.tail_share * beyond)
-    return (1 - case.tail_share) * share(data.observations, neighbours.rows, 0) + case.tail_share * beyond
+def shares(problem: Problem, estimator: Estimator) -> np.ndarray:
+    """Each judged row's weight times its Bellman error, over the number of rows. Those of its copies are added."""
+    each = [sum(stage.weights * stage.errors for stage in solution.stages()) for solution in estimator.solutions]
+    return np.mean(each, 0).reshape(-1, len(problem.data)).mean(0) / len(problem.data)
+
+
+def _fixed_point(problem: Problem, estimator: Estimator) -> float:
+    return float(np.clip(np.mean([each.value for each in estimator.solutions]), *problem.possible))

@@ -10,13 +10,13 @@ from scipy.special import logsumexp
 from offrl_torch.data.dataset import Dataset
 
 LARGEST_LOG = 150.0  # of an unnormalised weight, so that its fourth power is finite
+NEGLIGIBLE_TAIL = 1e-4  # of the value
 NEVER = -1e6  # the logarithm of a weight of 0
 
 
 class Sums(NamedTuple):
     value: float
     terms: np.ndarray  # each episode's share of the error
-    missing: np.ndarray  # at each step, the share of the policy's episodes that the weights fail to account for
 
 
 class Episodes:
@@ -30,6 +30,10 @@ class Episodes:
         self.firsts = np.flatnonzero(self.steps == 0)
         self.lasts = np.append(self.firsts[1:], len(self.rows)) - 1
         self.discounts = (gamma ** np.arange(self.steps.max() + 1))[self.steps]
+        self.longest = int(self.steps.max()) + 1
+        lasts = self.lasts[~data.terminations[self.rows[self.lasts]]]
+        counts = (self.discounts[lasts] * gamma > NEGLIGIBLE_TAIL) & (self.steps[lasts] + 1 != horizon)
+        self.cuts = lasts[counts]  # among `rows`, those after which an episode was cut while its future still counted
         never = log_ratios[self.rows] <= NEVER
         self.logs = np.where(self._running(never) > 0, NEVER, self._running(np.where(never, 0, log_ratios[self.rows])))
 
@@ -40,19 +44,18 @@ class Episodes:
     def whole(self, values: np.ndarray, weighted: bool) -> Sums:
         """Each episode's sum takes its last weight."""
         returns, count = self.total(values), len(self.firsts)
-        missing = np.full(self.steps.max() + 1, self._missing[-1])
         if weighted:
             shares = self.final_weights / count
-            return Sums(float(shares @ returns), shares * (returns - shares @ returns), missing)
+            return Sums(float(shares @ returns), shares * (returns - shares @ returns))
         samples = np.exp(self.logs[self.lasts].clip(max=LARGEST_LOG)) * returns
-        return Sums(float(samples.mean()), (samples - samples.mean()) / count, missing)
+        return Sums(float(samples.mean()), (samples - samples.mean()) / count)
 
     def per_decision(self, values: np.ndarray, weighted: bool) -> Sums:
         """Each step's value takes the weight up to that step. An episode that is over keeps its last weight."""
         count = len(self.firsts)
         if not weighted:
             samples = self.total(np.exp(self.logs.clip(max=LARGEST_LOG)) * values)
-            return Sums(float(samples.mean()), (samples - samples.mean()) / count, self._missing)
+            return Sums(float(samples.mean()), (samples - samples.mean()) / count)
         totals = self._log_totals(1)
         shares = np.exp(self.logs - totals[self.steps]) * (self.logs > NEVER)
         means = np.bincount(self.steps, shares * self.discounts * values)
@@ -61,12 +64,17 @@ class Episodes:
             logs = np.log(sign * means, out=np.full(len(means), -np.inf), where=sign * means > 0) - totals
             later = np.append(np.logaddexp.accumulate(logs[::-1])[::-1][1:], -np.inf)
             terms -= sign * np.exp(self.logs[self.lasts] + later[self.steps[self.lasts]])
-        return Sums(float(means.sum()), terms, self._missing)
+        return Sums(float(means.sum()), terms)
 
-    def reached(self, chances: np.ndarray) -> np.ndarray:
-        """The share of the policy's episodes that have met an event by each step, from its chance in each row."""
-        before = np.where(self.steps > 0, np.roll(self.logs, 1), 0).clip(max=LARGEST_LOG)
-        return np.cumsum(np.bincount(self.steps, np.exp(before) * chances[self.rows]) / len(self.firsts)).clip(max=1)
+    @property
+    def weights_before(self) -> np.ndarray:
+        """Of each row's state: the product of the ratios before it."""
+        return np.exp(np.where(self.steps > 0, np.roll(self.logs, 1), 0).clip(max=LARGEST_LOG))
+
+    def survival(self, chances: np.ndarray) -> np.ndarray:
+        """That an event has not happened before each row, from its chance in each."""
+        logs = np.log1p(-chances.clip(max=1 - 1e-12))
+        return np.exp(self._running(logs) - logs)
 
     @cached_property
     def final_weights(self) -> np.ndarray:
@@ -89,7 +97,7 @@ class Episodes:
         return bool((self._mean_weights[0] < 2).all() and self.logs.max() < LARGEST_LOG)
 
     @cached_property
-    def _missing(self) -> np.ndarray:
+    def missing(self) -> np.ndarray:
         """A mean that is surely below 1 leaves room for episodes that could not have been logged."""
         return np.maximum.accumulate((1 - self._mean_weights[1]).clip(0, 1))
 

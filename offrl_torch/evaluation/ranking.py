@@ -3,23 +3,25 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from offrl_torch.data.dataset import Dataset
-from offrl_torch.engine.loading import load_policy
-from offrl_torch.evaluation import estimate, fitted, tails
-from offrl_torch.evaluation.case import Candidate, Case, Question
-from offrl_torch.evaluation.estimate import Estimate
-from offrl_torch.evaluation.findings import Finding
+from offrl_torch.engine.loading import open_policy
+from offrl_torch.evaluation import assumptions, estimate, fitted, tails
+from offrl_torch.evaluation.decisions import Decisions
+from offrl_torch.evaluation.estimate import Estimate, Named
+from offrl_torch.evaluation.problem import Problem
+from offrl_torch.evaluation.scores import Scores
+from offrl_torch.evaluation.settings import EvaluationSettings
 from offrl_torch.evaluation.tournaments import bvft, lstd_tournament
-from offrl_torch.trainers import target_policy
 from offrl_torch.trainers.brm import BRMEstimator
 from offrl_torch.trainers.fqe import FQE
 from offrl_torch.trainers.lstdq import LSTDQ
+from offrl_torch.trainers.target_policy import Target
 
-Named = Candidate | str | os.PathLike[str]
 Tournament = Callable[[np.ndarray, np.ndarray], np.ndarray]
 TOURNAMENTS: dict[str, Tournament] = {"bvft": bvft, "lstd_tournament": lstd_tournament}
 METHODS = (*estimate.METHODS, "lower_bound", *TOURNAMENTS)
@@ -54,6 +56,7 @@ def rank(
     data: Dataset,
     method: str = "auto",
     *,
+    against: Named | None = None,
     progress: bool | None = None,
     **settings: Any,
 ) -> Ranking:
@@ -61,21 +64,19 @@ def rank(
 
     All are judged on the episodes that none was trained on.
     """
-    judge, policies, level = check(method, settings), _named(candidates), Question.among(settings).level
-    case, self_graded = estimate.open_case(policies, data, judge, settings, progress)
-    for policy in policies.values():
-        target_policy.check(policy, case.codec)
+    name_of_judge, policies, other = check(method, settings), _named(candidates), open_policy(against)
+    problem, self_graded = estimate.open_problem(policies, other, data, name_of_judge, settings, progress)
+    judge = partial(_champion, problem, TOURNAMENTS[method]) if method in TOURNAMENTS else name_of_judge
+    rival, level = (
+        None if other is None else estimate.judge(problem, other, judge).scores,
+        EvaluationSettings.among(settings).level,
+    )
     scores, estimates = {}, {}
     for name, policy in policies.items():
-        if method in TOURNAMENTS:
-            finding = _champion(case, policy, TOURNAMENTS[method])
-            parts = {method: finding}
-        else:
-            finding, parts = estimate.find(case, policy, judge)
-        estimates[name] = found = estimate.conclude(case, method, finding, parts, self_graded)
-        scores[name] = (
-            found.lower if method == "lower_bound" else _guarded(case, finding) if method == "auto" else found.value
-        )
+        judged = estimate.judge(problem, policy, judge)
+        estimates[name] = found = estimate.conclude(problem, method, judged, rival, self_graded)
+        guarded = _guarded(problem, judged.scores) if method == "auto" else found.value
+        scores[name] = found.lower if method == "lower_bound" else guarded
     order = sorted(scores, key=lambda name: (-scores[name], -estimates[name].value))
     return Ranking({name: scores[name] for name in order}, {name: estimates[name] for name in order}, method, level)
 
@@ -90,7 +91,7 @@ def check(method: str, settings: dict[str, Any]) -> str:
     return judge
 
 
-def _named(candidates: Mapping[str, Named] | Sequence[Named]) -> dict[str, Candidate]:
+def _named(candidates: Mapping[str, Named] | Sequence[Named]) -> dict[str, Target]:
     if not isinstance(candidates, Mapping | list | tuple) or not candidates:
         raise ValueError("candidates must be a list of policies, or a dict from names to policies, and not empty")
     if not isinstance(candidates, Mapping):
@@ -98,23 +99,24 @@ def _named(candidates: Mapping[str, Named] | Sequence[Named]) -> dict[str, Candi
             os.fspath(each) if isinstance(each, str | os.PathLike) else str(at): each
             for at, each in enumerate(candidates)
         }
-    return {
-        name: load_policy(each) if isinstance(each, str | os.PathLike) else each for name, each in candidates.items()
-    }
+    return {name: open_policy(each) for name, each in candidates.items()}
 
 
-def _guarded(case: Case, finding: Finding) -> float:
-    """The value, less one standard error, and less the share of its lead that lies outside the data."""
-    error = finding.influence.standard_error(case.data.clusters)
-    outside = finding.diagnostics["uncovered"] if np.isfinite(finding.below) else 1.0
-    return finding.value - error - outside * max(finding.value - tails.logged(case).value, 0)
+def _guarded(problem: Problem, found: Scores) -> float:
+    """The value, less one standard error, and less the share of its lead that lies outside the logs."""
+    error, outside = (
+        found.influence.standard_error(problem.data.clusters),
+        found.outside if np.isfinite(found.below) else 1,
+    )
+    return found.value - error - outside * max(found.value - tails.logged(problem).value, 0)
 
 
-def _champion(case: Case, policy: Candidate, tournament: Tournament) -> Finding:
+def _champion(problem: Problem, tournament: Tournament, policy: Target, members: list[Decisions]) -> Scores:
     """A mixture's critics are judged by its last member."""
-    data, rows, steps = case.data, case.steps.rows, case.steps.steps
-    critics = [case.fit(method, policy, **settings) for method, settings in ENTRANTS]
-    values, following = np.stack([case.backups(critic, -1, rows, steps) for critic in critics], 1)
+    data, rows, steps = problem.data, problem.steps.rows, problem.steps.steps
+    critics = [problem.fit(method, policy, **settings) for method, settings in ENTRANTS]
+    values, following = np.stack([problem.backups(critic, -1, rows, steps) for critic in critics], 1)
     losses = tournament(values, data.rewards[rows] + following)
-    finding = fitted.find(case, critics[int(losses.argmin())])
-    return replace(finding, diagnostics=finding.diagnostics | {"tournament_loss": float(losses.min())})
+    best = critics[int(losses.argmin())]
+    found = assumptions.checked(problem, fitted.scores(problem, best, members), best, members)
+    return replace(found, diagnostics=found.diagnostics | {"tournament_loss": float(losses.min())})

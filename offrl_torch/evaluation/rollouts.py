@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from offrl_torch.data.episodes import Behaviour, Env, PolicyFunction, as_env, flattened
+from offrl_torch.data.episodes import Behaviour, Env, as_env, flattened
 from offrl_torch.data.schema import Schema
+from offrl_torch.engine.loading import open_policy
 from offrl_torch.engine.settings import Checked
-from offrl_torch.nets.policy import Policy
+from offrl_torch.trainers.target_policy import Target
 
 
 class RolloutSettings(Checked):
@@ -41,14 +42,12 @@ class Rollouts:
         return np.array([rewards[:horizon] @ gamma ** np.arange(len(rewards))[:horizon] for rewards in self.rewards])
 
 
-def rollout(policy: Policy | PolicyFunction, env: Env | str, episodes: int = 20, seed: int = 0) -> Rollouts:
+def rollout(policy: Target, env: Env | str, episodes: int = 20, seed: int = 0) -> Rollouts:
     """Plays episodes from the reset seeds `seed`, `seed` + 1 and so on. `env` may be a registered id."""
     settings = RolloutSettings.parse({"episodes": episodes, "seed": seed})
     env = as_env(env)
-    schema, given = Schema.of_spaces(env.observation_space, env.action_space), policy
-    if schema.fields and callable(given):
-        policy = lambda rows: given(schema.nest(rows))  # noqa: E731
-    behaviour = Behaviour.of(flattened(env), policy)
+    schema = Schema.of_spaces(env.observation_space, env.action_space)
+    behaviour = Behaviour.of(flattened(env), open_policy(policy), schema=schema)
     return Rollouts([behaviour.play(settings.seed + episode).rewards for episode in range(settings.episodes)])
 
 

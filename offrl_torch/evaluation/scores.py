@@ -1,30 +1,49 @@
-"""The D4RL-normalised score: 0 for a random policy's return, and 100 for an expert's."""
+"""What every estimator gives: a value, each episode's share of its error, and bounds on what the logs do not show."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
-from offrl_torch.data.dataset import Dataset
+import numpy as np
 
-# D4RL's reference returns (Fu and others, 2020; d4rl/infos.py, Apache-2.0), for datasets that carry none.
-D4RL_RETURNS = {
-    "Ant": (-325.6, 3879.7),
-    "HalfCheetah": (-280.178953, 12135.0),
-    "Hopper": (-20.272305, 3234.3),
-    "Walker2d": (1.629008, 4592.3),
-}
+from offrl_torch.linear.noise import Influence
+
+APPROXIMATE = "approximate: a normal limit over episodes, widened by bounds on what lies outside the logs"
+FEWEST_EFFECTIVE = 10  # samples; with fewer, their own spread says nothing
 
 
-class Reference(NamedTuple):
-    low: float
-    high: float
-    source: str
+@dataclass(frozen=True)
+class Scores:
+    value: float
+    influence: Influence
+    below: float = 0.0  # how far the truth may lie under the value for other reasons than sampling
+    above: float = 0.0
+    outside: float = 0.0  # the share of the policy that lies outside the logs
+    resolution: float = 0.0  # how far a unit of reward at one transition of typical weight moves the value
+    largest: float = 0.0  # of the residuals, where `influence` does not allow for an unseen one
+    bounds: tuple[float, float] | None = None  # for a method that makes an interval of its own
+    basis: str = APPROXIMATE
+    markov: bool = False  # whether it takes the observation for the whole state
+    diagnostics: dict[str, float] = field(default_factory=dict)
+    weights: np.ndarray = field(default_factory=lambda: np.ones(1))
+    notes: tuple[str, ...] = ()
+    objections: tuple[str, ...] = ()  # reasons to give no verdict
 
-    def score(self, mean_return: float) -> float:
-        return 100 * (mean_return - self.low) / (self.high - self.low)
+    def widened(self, below: float, above: float) -> "Scores":
+        bounds = self.bounds and (self.bounds[0] - below, self.bounds[1] + above)
+        return replace(self, below=self.below + below, above=self.above + above, bounds=bounds)
 
 
-def reference(data: Dataset) -> Reference | None:
-    if data.reference_returns:
-        return Reference(*data.reference_returns, "dataset")
-    if data.env and (returns := D4RL_RETURNS.get(data.env.id.rpartition("-v")[0])):
-        return Reference(*returns, "D4RL")
-    return None
+def weight_diagnostics(weights: np.ndarray) -> dict[str, float]:
+    size = float(np.abs(weights).sum() ** 2 / max(weights @ weights, 1e-300))
+    moments = {
+        "mean_weight": weights.mean(),
+        "largest_weight": weights.max(),
+        "mean_square_weight": np.mean(weights**2),
+    }
+    return {"effective_size": size, "effective_share": size / len(weights)} | {
+        name: float(value) for name, value in moments.items()
+    }
+
+
+def typical_weight(weights: np.ndarray) -> float:
+    """The mean weight of a transition, under the target policy."""
+    return float(weights @ weights / max(np.abs(weights).sum(), 1e-300))

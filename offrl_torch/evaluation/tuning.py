@@ -20,15 +20,16 @@ from offrl_torch.engine.settings import CODE, Checked, LearnerSettings, unknown_
 from offrl_torch.engine.watching import progress_bar
 from offrl_torch.evaluation import candidates as specs
 from offrl_torch.evaluation import ranking
-from offrl_torch.evaluation.case import Question
 from offrl_torch.evaluation.estimate import Estimate, Verdict
 from offrl_torch.evaluation.ranking import Ranking, rank
+from offrl_torch.evaluation.settings import EvaluationSettings
 from offrl_torch.evaluation.stopping import best_checkpoint, chosen_among
 from offrl_torch.nets.policy import Policy
 from offrl_torch.trainers.pevi import PEVI
 
 CHOSEN = "chosen.safetensors"  # in a candidate's folder, once it is finished
-JUDGED_WITH = ("gamma", "seed", "net", *CODE, "device", "horizon", "level")
+JUDGED_WITH = ("gamma", "seed", "net", *CODE, "device", "horizon", "level", "reward_range")
+ONLY_JUDGING = ("level", "reward_range")
 
 
 class TuningSettings(Checked):
@@ -76,7 +77,7 @@ class Search:
     ) -> None:
         self.data, self.out, self.options = data, out, TuningSettings.among(settings)
         self.shared = {name: value for name, value in settings.items() if name not in TuningSettings.model_fields}
-        known = [*LearnerSettings.model_fields, *CODE, "horizon", "level"]
+        known = [*LearnerSettings.model_fields, *CODE, "horizon", *ONLY_JUDGING]
         if unknown := [name for name in self.shared if name not in known]:
             raise unknown_setting(unknown[0], [*known, *TuningSettings.model_fields, "workers"])
         if self.options.patience and self.options.patience >= self.options.checkpoints:
@@ -88,7 +89,7 @@ class Search:
             raise ValueError(f"{common[0]} must be the same in training and judging: give it to tune itself")
         if self.judging.get("independent"):
             raise ValueError("independent=true would judge the candidates on the episodes that they were trained on")
-        probe = PEVI(data, **{name: value for name, value in self.shared.items() if name != "level"})
+        probe = PEVI(data, **{name: value for name, value in self.shared.items() if name not in ONLY_JUDGING})
         if not probe.aside.any():
             raise ValueError(
                 f"tune judges candidates on episodes set aside, which needs holdout above 0 and {FEWEST_CLUSTERS} "
@@ -102,7 +103,7 @@ class Search:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         facts = self.shared | self.options.model_dump() | self.identity
-        idle = ["device", "threads", *(["level", "method", "estimator"] if self.options.checkpoints == 1 else [])]
+        idle = ["device", "threads", *([*ONLY_JUDGING, "method", "estimator"] if self.options.checkpoints == 1 else [])]
         plan = {"candidates": {name: value for name, value in facts.items() if name not in idle}}
         with jobs.planned(self.out, plan) if self.out else nullcontext():
             yield
@@ -134,7 +135,7 @@ class Search:
         count, own = (
             sum(each.provenance.choices for each in some.values() if each.provenance) for some in (tried, policies)
         )
-        level = Question.among(self.judging).level
+        level = EvaluationSettings.among(self.judging).level
         judging = self.judging | {"level": 1 - (1 - level) * own / count}
         found = rank(policies, self.data, self.options.method, progress=progress, **judging)
         order = sorted(found.order, key=lambda name: found.estimates[name].verdict != "better")
@@ -158,7 +159,7 @@ def tune(
 ) -> Tuning:
     """A candidate is a learner's name or class, or a dict of `algo` and its settings. By default, a small grid.
 
-    `settings` are those of `TuningSettings`, those that every learner has, and `horizon` and `level`. With `out`, a
+    `settings` are those of `TuningSettings`, those that every learner has, and `horizon`, `level` and `reward_range`. With `out`, a
     rerun skips the finished candidates and resumes the others. `workers` are processes: by default networks on a
     CPU get as many as the cores allow.
     """

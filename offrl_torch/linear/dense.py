@@ -59,12 +59,20 @@ class DenseBasis(Basis):
         least = ROUNDING * spectrum[-1] if features.function else 0.999 / len(data) / self._scales[0] ** 2
         known = spectrum > least
         floor = 1 / len(data) if features.function else least / 0.999
-        lengths = np.sqrt(np.where(known, spectrum, floor))
+        self._void = (axes / self._scales[:, None])[:, spectrum <= ROUNDING * spectrum[-1]]
+        floored = np.where(known, spectrum, floor)
+        intercepts = self.sigma.diagonal()[: codec.action_size if codec.discrete else 1]  # their mean squares
+        if spares := bool(features.layers) and not choosing and np.isclose(intercepts.sum(), 1):  # one-hot have none
+            floored, axes = _sparing(np.flatnonzero(intercepts), spectrum, floored, axes)
+        lengths = np.sqrt(floored)
         self.root = axes / lengths / self._scales[:, None]  # Σ⁻¹ = root·rootᵀ
         self.whitener = (axes * lengths * self._scales[:, None]).T  # its inverse
-        self._void = (axes / self._scales[:, None])[:, spectrum <= ROUNDING * spectrum[-1]]
         self.rank = max(int(known.sum()), 1)
-        self.unlogged = self._unlogged() if codec.discrete and self._void.size else np.zeros(self.size)
+        self.unlogged = np.zeros(self.size)
+        if spares:
+            self.unlogged[: len(intercepts)] = intercepts == 0
+        elif codec.discrete and self._void.size:
+            self.unlogged = self._unlogged()
 
     def chunks(self) -> Iterator[Chunk]:
         yield from self._kept
@@ -193,6 +201,16 @@ class DenseBasis(Basis):
             whole[chunk.span] = part
         assert whole is not None
         return whole
+
+
+def _sparing(
+    columns: np.ndarray, spectrum: np.ndarray, floored: np.ndarray, axes: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """The spectrum and axes without a floor on the given features. Free intercepts follow a shift of the rewards."""
+    roots = np.sqrt((floored - spectrum).clip(0))
+    spared = scipy.linalg.orth((axes[columns] * roots).T, 1e-6)
+    floored, turn = np.linalg.eigh(np.diag(floored) - (roots[:, None] * spared) @ (spared.T * roots))
+    return floored.clip(ROUNDING * floored[-1]), axes @ turn
 
 
 class DenseEquations:

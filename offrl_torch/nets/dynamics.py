@@ -31,7 +31,8 @@ class Dynamics(nn.Module):
         self, states: int, sample: Batch, hidden: tuple[int, ...], members: int, gamma: float, units: Units
     ) -> None:
         super().__init__()
-        self.states, self.gamma, self.centre = states, gamma, units.centre / units.scale
+        self.states, self.centre = states, units.centre / units.scale
+        self.gamma = gamma if sample.discounts.any() else 0.0  # where every step is terminal, that is certain
         self.can_end, width = bool((sample.discounts == 0).any()), sample.observations.shape[1]
         inputs, outputs = (states or width) + sample.actions.shape[1], 2 + (states or 2 * width)
         self.net = Shape("mlp", states, inputs, outputs, hidden, members=members).build().to(sample.rewards.device)

@@ -16,9 +16,10 @@ from offrl_torch.nets.arrays import Array, library
 from offrl_torch.nets.distributions import Categorical, distribution, mean_action
 from offrl_torch.nets.ensembles import Ensemble
 from offrl_torch.nets.fitted import Fitted
-from offrl_torch.nets.support import Support
+from offrl_torch.nuisances.support import Support
 
 Output = Literal["greedy", "last", "mixture"]
+RECORDS = ("episodes/", "support/")
 ROWS_AT_ONCE = 4096  # times members
 
 
@@ -35,6 +36,7 @@ class Policy(Fitted):
     kind = "policy"
     provenance: Provenance | None = None  # the episodes that it was trained on; format 1 did not record them
     support: Support | None = None
+    gamma: float | None = None  # that it was trained with; recorded from format 4
 
     def __init__(
         self,
@@ -52,26 +54,22 @@ class Policy(Fitted):
         self.reset(seed)
 
     def stored(self) -> storage.Stored:
-        records = {"episodes": self.provenance, "support": self.support}
+        records = dict(zip(RECORDS, (self.provenance, self.support), strict=True))
         parts = {
-            f"{kind}/{name}": part
+            kind + name: torch.tensor(part)
             for kind, record in records.items()
             if record
-            for name, part in record._asdict().items()
+            for name, part in record.arrays().items()
         }
-        return (
-            super().stored().merged(storage.Stored({name: torch.as_tensor(part) for name, part in parts.items()}, {}))
-        )
+        return super().stored().merged(storage.Stored(parts, {"gamma": self.gamma}))
 
     @classmethod
     def restore(cls, stored: storage.Stored, encoder: nn.Module | None = None, **more: Any) -> Self:
         policy = super().restore(stored, encoder, **more)
-        if record := stored.under("episodes/"):
-            policy.provenance = Provenance(
-                record["digests"].numpy(), record["used"].numpy(), int(record.get("choices", 1))
-            )
-        if record := stored.under("support/"):
-            policy.support = Support(**record)
+        episodes, support = ({name: part.numpy() for name, part in stored.under(kind).items()} for kind in RECORDS)
+        policy.provenance = Provenance.restore(episodes) if episodes else None
+        policy.support = Support.restore(support) if support else None
+        policy.gamma = stored.description.get("run", stored.description).get("gamma")
         return policy
 
     @property

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from offrl_torch import storage
 from offrl_torch.data.codec import FARTHEST
+from offrl_torch.data.exported import RECORD, record
 from offrl_torch.nets.linear import LinearPolicy
 from offrl_torch.nets.policy import Policy
 
@@ -111,7 +112,9 @@ def _onnx(program: torch.export.ExportedProgram, module: Deployed, about: str) -
     finally:
         logger.setLevel(level)
     assert exported is not None
+    policy = module.policy
     exported.model.metadata_props["offrl"] = about
+    exported.model.metadata_props[RECORD] = record(policy.codec, policy.gamma, policy.horizon, policy.provenance)
     for node in exported.model.graph:  # their stack traces hold this machine's paths
         node.metadata_props.clear()
     return bytes(exported.model_proto.SerializeToString())

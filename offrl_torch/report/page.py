@@ -19,6 +19,7 @@ def write_report(result: Estimate | Ranking, path: str | os.PathLike[str], title
     estimate = result.estimates[result.best] if isinstance(result, Ranking) else result
     rows = {estimate.method: sentences.interval(estimate)} | estimate.estimates
     candidates = {str(name): sentences.interval(each) for name, each in ranking.estimates.items()} if ranking else {}
+    compared = {"against": estimate.against} if estimate.against else {}
     template = jinja2.Environment(autoescape=True).from_string((files(__package__) / "page.html").read_text("utf-8"))
     page = template.render(
         title=title,
@@ -28,10 +29,12 @@ def write_report(result: Estimate | Ranking, path: str | os.PathLike[str], title
         question=sentences.question(estimate, ranking.level if ranking else None),
         notes=sentences.tuning(result) if isinstance(result, Tuning) else [],
         rows=rows,
-        intervals=plots.intervals(rows, estimate.logged),
-        candidates=candidates and plots.intervals(candidates, estimate.logged),
+        intervals=plots.intervals(rows | compared, estimate.logged),
+        candidates=candidates and plots.intervals(candidates | compared, estimate.logged),
         weights=plots.weights(estimate.weights),
-        number="{:.4g}".format,
+        number=sentences.number,
+        shares=sentences.shares(estimate),
+        references=sentences.references(estimate),
     )
     storage.write_atomically(path := Path(path).expanduser(), page.encode())
     return path

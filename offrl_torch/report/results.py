@@ -9,13 +9,13 @@ from offrl_torch import storage
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.episodes import Env, flattened
 from offrl_torch.engine.run_folder import RESULT
-from offrl_torch.evaluation import scores
+from offrl_torch.evaluation import normalisation
 from offrl_torch.evaluation.estimate import Estimate
-from offrl_torch.evaluation.findings import Interval
+from offrl_torch.evaluation.intervals import Interval
 from offrl_torch.evaluation.ranking import Ranking
 from offrl_torch.evaluation.rollouts import rollout, standard_error
 from offrl_torch.nets.fitted import FittedCritic
-from offrl_torch.nets.policy import Policy
+from offrl_torch.trainers.target_policy import Target
 
 Section = dict[str, Any]
 FORMAT_VERSION = 1
@@ -45,7 +45,7 @@ def logged(data: Dataset) -> Section:
 
 
 def rollouts(
-    policy: Policy, data: Dataset, env: Env | str, episodes: int, gamma: float, seed: int, horizon: int | None
+    policy: Target, data: Dataset, env: Env | str, episodes: int, gamma: float, seed: int, horizon: int | None
 ) -> Section:
     if isinstance(env, str) or not episodes:
         return {"skipped": env if episodes else "episodes=0"}
@@ -65,7 +65,7 @@ def estimate(found: Estimate) -> Section:
 
 def ranking(found: Ranking) -> Section:
     candidates = [
-        {"name": name, "score": found.scores[name], **estimate(found.estimates[name])} for name in found.order
+        {"name": name, "score": _plain(found.scores[name]), **estimate(found.estimates[name])} for name in found.order
     ]
     return {"best": found.best, "method": found.method, "level": found.level, "candidates": candidates}
 
@@ -86,17 +86,18 @@ def read(folder: Path) -> Section:
 
 def _returns(data: Dataset, mean: float, error: float) -> Section:
     section: Section = {"return": mean, "standard_error": _number(error)}
-    if reference := scores.reference(data):
+    if reference := normalisation.reference(data):
         section |= {"normalised_score": reference.score(mean), "reference": reference._asdict()}
     return section
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Interval):
-        return value._asdict()
-    return {name: _plain(part) for name, part in value.items()} if isinstance(value, dict) else value
+    """JSON has no infinity, so an open end is null."""
+    if isinstance(value, Interval | dict):
+        parts = value._asdict() if isinstance(value, Interval) else value
+        return {str(name): _plain(part) for name, part in parts.items()}
+    return _number(value) if isinstance(value, float) else value
 
 
 def _number(value: float) -> float | None:
-    """JSON has no NaN."""
-    return None if math.isnan(value) else value
+    return value if math.isfinite(value) else None

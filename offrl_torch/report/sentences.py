@@ -1,14 +1,34 @@
 """An estimate in words, for the terminal and the page alike."""
 
+import math
+
 from offrl_torch.evaluation.estimate import Estimate
-from offrl_torch.evaluation.findings import Interval
+from offrl_torch.evaluation.intervals import Interval
 from offrl_torch.evaluation.tuning import Tuning
 
 VERDICTS = {
-    "better": "{} is better than the logged policy",
-    "worse": "{} is worse than the logged policy",
-    "cannot tell": "The data cannot tell whether {} is better than the logged policy",
+    "better": "{} is better than {}",
+    "worse": "{} is worse than {}",
+    "cannot tell": "The data cannot tell whether {} is better than {}",
 }
+LOGGED, OTHER = "the logged policy", "the policy that it is compared with"
+MOST_SHARES = 12
+
+
+def number(value: float, form: str = ".4g") -> str:
+    return format(value, form) if math.isfinite(value) else "open"
+
+
+def references(estimate: Estimate) -> dict[str, Interval]:
+    return {LOGGED: estimate.logged} | ({OTHER: estimate.against} if estimate.against else {})
+
+
+def shares(estimate: Estimate) -> str:
+    """The most common actions first. Labels are quoted, which also shows any control character as text."""
+    taken = sorted((item for item in estimate.action_shares.items() if item[1]), key=lambda item: -item[1])
+    parts = [f"{label!r} {share:.1%}" for label, share in taken[:MOST_SHARES]]
+    parts += [f"and {len(taken) - MOST_SHARES} rarer ones"] * (len(taken) > MOST_SHARES)
+    return f"Its actions at the logged states: {', '.join(parts)}." if parts else ""
 
 
 def interval(estimate: Estimate) -> Interval:
@@ -17,8 +37,10 @@ def interval(estimate: Estimate) -> Interval:
 
 def verdict(estimate: Estimate, name: str | None = None) -> str:
     subject = "this policy" if name is None else f"the best candidate, {name},"
-    sentence, (value, lower, upper) = VERDICTS[estimate.verdict].format(subject), estimate.difference
-    return f"{sentence[0].upper()}{sentence[1:]}: the difference is {value:+.4g} ({lower:+.4g} to {upper:+.4g})."
+    sentence = VERDICTS[estimate.verdict].format(subject, OTHER if estimate.against else LOGGED)
+    value, lower, upper = (number(each, "+.4g") for each in estimate.difference)
+    found = f"{sentence[0].upper()}{sentence[1:]}: the difference is {value} ({lower} to {upper})."
+    return f"{found} A verdict is withheld, for the first reason below." if estimate.withheld else found
 
 
 def tuning(found: Tuning) -> list[str]:

@@ -5,7 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from offrl_torch.evaluation.estimate import Estimate
-from offrl_torch.evaluation.findings import Interval
+from offrl_torch.evaluation.intervals import Interval
 from offrl_torch.evaluation.ranking import Ranking
 from offrl_torch.evaluation.tuning import Tuning
 from offrl_torch.report import sentences
@@ -51,11 +51,24 @@ def _judgement(found: Estimate | Ranking) -> list[Table | str]:
     rows |= {name: (row, "") for name, row in estimate.estimates.items() if name not in rows}
     if isinstance(found, Ranking):
         rows = {str(name): (sentences.interval(each), each.verdict) for name, each in found.estimates.items()}
-    for name, (row, verdict) in [*rows.items(), ("the logged policy", (estimate.logged, ""))]:
-        table.add_row(Text(name, overflow="fold"), *(f"{number:.5g}" for number in row), verdict)
-    facts: tuple[str, ...] = (sentences.verdict(estimate, best), estimate.coverage, sentences.question(estimate, level))
+    for name, (row, verdict) in [
+        *rows.items(),
+        *((name, (row, "")) for name, row in sentences.references(estimate).items()),
+    ]:
+        table.add_row(Text(name, overflow="fold"), *(sentences.number(number, ".5g") for number in row), verdict)
+    facts: tuple[str, ...] = (
+        sentences.verdict(estimate, best),
+        sentences.shares(estimate),
+        estimate.coverage,
+        sentences.question(estimate, level),
+    )
     facts = (*sentences.tuning(found), *facts) if isinstance(found, Tuning) else facts
-    return [table, *facts, "This rests on the following.", *(f"- {each}" for each in estimate.assumptions)]
+    return [
+        table,
+        *filter(None, facts),
+        "This rests on the following.",
+        *(f"- {each}" for each in estimate.assumptions),
+    ]
 
 
 def show_sweep(runs: dict[str, Section], failed: dict[str, str]) -> None:

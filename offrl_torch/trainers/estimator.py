@@ -13,12 +13,12 @@ from torch import Tensor
 
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
-from offrl_torch.data.episodes import PolicyFunction
 from offrl_torch.data.packed import Batch
 from offrl_torch.data.timing import TimedDataset, with_clock
 from offrl_torch.data.units import occupancy_scale
 from offrl_torch.engine import classes, devices
 from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.engine.loading import open_policy
 from offrl_torch.engine.settings import Settings, Widths
 from offrl_torch.engine.trainer import Trainer
 from offrl_torch.linear import coverage
@@ -29,11 +29,10 @@ from offrl_torch.linear.tabular import TabularBasis
 from offrl_torch.nets.features import Features
 from offrl_torch.nets.fitted import Fitted, FittedCritic
 from offrl_torch.nets.layers import Layer
-from offrl_torch.nets.policy import Policy
 from offrl_torch.nets.roles import Critic
 from offrl_torch.objectives.bellman import td_target
 from offrl_torch.trainers import target_policy
-from offrl_torch.trainers.target_policy import TargetPolicy
+from offrl_torch.trainers.target_policy import Target, TargetPolicy
 
 START_DRAWS = 8192  # a stochastic continuous policy is sampled at least this often over the start states
 EARLY_ROWS = 4096  # the closed form of an unfinished run uses about this many transitions
@@ -61,9 +60,11 @@ class Estimator(Trainer[FittedCritic]):
     critic: Critic
     asked: Tensor
 
-    def __init__(self, data: Dataset, policy: Policy | PolicyFunction, **settings: Any) -> None:
-        if isinstance(policy, Policy) and settings.get("horizon") is None:
-            settings["horizon"] = policy.horizon
+    def __init__(self, data: Dataset, policy: Target, **settings: Any) -> None:
+        policy = open_policy(policy)
+        settings |= {
+            name: own for name, own in target_policy.own_settings(policy).items() if settings.get(name) is None
+        }
         self._policy = [policy]  # in a list, so that a user's nn.Module does not become a part of this one
         super().__init__(data, **settings)
         target_policy.check(policy, self.codec)
@@ -79,7 +80,7 @@ class Estimator(Trainer[FittedCritic]):
         return seen & (not self.self_graded)
 
     @property
-    def policy(self) -> Policy | PolicyFunction:
+    def policy(self) -> Target:
         return self._policy[0]
 
     # What a method writes, or may replace.
@@ -200,7 +201,7 @@ class Estimator(Trainer[FittedCritic]):
         return DenseBasis(logs, self.codec, self.settings.gamma, Features(self.codec, self.layers(logs)), False)
 
     def _plans(self) -> list[Plan]:
-        basis, varies = self.basis, isinstance(self.policy, Policy) and self.policy.horizon and self._steps_solved
+        basis, varies = self.basis, "horizon" in target_policy.own_settings(self.policy) and self._steps_solved
 
         @functools.lru_cache(2)
         def asked(step: int) -> TargetPolicy:

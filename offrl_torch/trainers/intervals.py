@@ -10,7 +10,6 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from offrl_torch.data.dataset import Dataset
-from offrl_torch.data.episodes import PolicyFunction
 from offrl_torch.data.units import possible_range
 from offrl_torch.engine import classes
 from offrl_torch.engine.settings import LEVEL
@@ -20,9 +19,9 @@ from offrl_torch.linear.dense import DenseBasis
 from offrl_torch.linear.detection import Detection, Name
 from offrl_torch.linear.games import Game
 from offrl_torch.linear.lstdq import Solution
-from offrl_torch.nets.policy import Policy
 from offrl_torch.trainers import target_policy
 from offrl_torch.trainers.brm import BRMEstimator, BRMEstimatorSettings
+from offrl_torch.trainers.target_policy import Target
 
 
 class IntervalSettings(BRMEstimatorSettings):
@@ -39,13 +38,13 @@ class IntervalEstimator(BRMEstimator):
     def __init__(
         self,
         data: Dataset,
-        policy: Policy | PolicyFunction,
+        policy: Target,
         weight_features: classes.Given | None = None,
         **settings: Any,
     ) -> None:
         """`weight_features` gives the weights a linear class of their own. By default they share the critic's."""
         super().__init__(data, policy, **settings)
-        self.rivals = 1 if self.settings.independent else target_policy.rivals(policy, data)
+        self.rivals = 1 if self.settings.independent else target_policy.rivals(self.policy, data)
         self.weight_class = None
         if weight_features is not None:
             if not self.features or self.horizon:

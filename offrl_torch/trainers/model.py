@@ -12,7 +12,6 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from offrl_torch.data.dataset import Dataset
-from offrl_torch.data.episodes import PolicyFunction
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
@@ -66,7 +65,7 @@ class ModelBased(Learner):
     worst: Tensor
     walkers: Tensor
 
-    def __init__(self, data: Dataset, reference: Policy | PolicyFunction | None = None, **settings: Any) -> None:
+    def __init__(self, data: Dataset, reference: target_policy.Target | None = None, **settings: Any) -> None:
         """`reference` is for the relative objective. By default it is the logged policy."""
         super().__init__(data, **settings)
         self._reference, objective = [reference], self.settings.objective

@@ -5,7 +5,6 @@ For a table or a linear class that is certainty equivalence. For networks it is 
 
 from typing import Any
 
-import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
@@ -29,7 +28,6 @@ ROLLOUTS, EARLY_ROLLOUTS = 512, 16  # at least, in each member: at the end of a 
 MOST_STARTS = 4096
 NEGLIGIBLE = 3e-3  # rollouts end when this much weight is left, which then gets the data's typical value
 MOST_STEPS = 10_000
-VISITS_KEPT = 2048
 
 
 class ModelSettings(Checked):
@@ -78,21 +76,13 @@ class ModelEstimator(LSTDQ):
         return float(values.mean()), {"disagreement": float(values.std())}
 
     def _rollouts(self, starts: Tensor) -> Tensor:
-        """The return from each start in each model. The chance that an episode has ended is carried as a weight.
-
-        Also sets `visited`, a sample of the policy's occupancy: raw observations, and actions as vectors.
-        """
+        """The return from each start in each model. The chance that an episode has ended is carried as a weight."""
         states = starts.expand(self.settings.members, -1, -1)
         weights = torch.ones(states.shape[:2], device=self.device)
-        returns, visits, visited = torch.zeros_like(weights), 0.0, None
+        returns = torch.zeros_like(weights)
         members = torch.randperm(weights.numel()).to(self.device) % self.pi.members
         for step in range(self.horizon or MOST_STEPS):
             actions = self._act(states.flatten(0, 1), members, step)
-            visits += float(weights.sum())
-            picks = torch.multinomial(weights.flatten(), VISITS_KEPT, replacement=True)
-            drawn = torch.cat([states.flatten(0, 1)[picks], actions[picks]], 1)
-            renewed = torch.rand(VISITS_KEPT, 1, device=self.device) < weights.sum() / visits
-            visited = drawn if visited is None else torch.where(renewed, drawn, visited)
             rewards, discounts, states = self.dynamics(states, actions.view(*weights.shape, -1))
             returns, weights = returns + weights * rewards, weights * discounts
             if weights.mean() < NEGLIGIBLE:
@@ -102,12 +92,6 @@ class ModelEstimator(LSTDQ):
                 returns = returns + weights * self.units.encode(0.0)
             elif self.settings.gamma == 1 and self.finished:
                 raise ValueError("in the learned model this policy never terminates: use a gamma below 1")
-        assert visited is not None
-        codec, (observations, taken) = self.plain_codec, np.split(visited.cpu().numpy(), [starts.shape[1]], 1)
-        self.visited = (
-            codec.decode_observations(observations),
-            taken if codec.discrete else codec.unscale_actions(taken),
-        )
         return returns
 
     def _act(self, states: Tensor, members: Tensor, step: int) -> Tensor:

@@ -1,6 +1,7 @@
 """The fixed policy that an estimator is asked about, computed once at every logged state."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,51 +10,61 @@ from torch import Tensor
 from offrl_torch.data import cells, columns
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
-from offrl_torch.data.episodes import PolicyFunction, ask
+from offrl_torch.data.exported import Exported
+from offrl_torch.data.external import External, Spaces, ask, require_policy
 from offrl_torch.data.timing import without_clock
 from offrl_torch.nets.policy import Policy
 
 CPU = torch.device("cpu")
+Target = Policy | External
 
 
-def check(policy: Policy | PolicyFunction, codec: Codec) -> None:
+def check(policy: Target, codec: Codec) -> None:
     """Raises unless the policy fits the dataset that `codec` was made for."""
-    if isinstance(policy, Policy):
+    if not isinstance(policy, Policy):
+        require_policy(policy)
+    if isinstance(policy, Policy | Exported) and policy.codec:
         if not _translates(policy.codec, codec):
             policy.codec.require_spaces(codec.observation_space, codec.action_space, "the dataset")
         _places(policy.codec, codec)
-    elif not callable(policy):
-        raise ValueError(f"a policy must be a Policy or a function of observations, not {type(policy).__name__}")
 
 
-def trained(policy: Policy | PolicyFunction) -> Policy | None:
-    """The Policy that it is, or whose `act` or `probs` it is."""
-    owner = getattr(policy, "__self__", policy)
-    return owner if isinstance(owner, Policy) else None
+def trained(policy: Target) -> Policy | Exported | None:
+    """The Policy that it is, or whose `act` or `probs` it is; or our own export of one."""
+    owner = getattr(inner := getattr(policy, "function", policy), "__self__", inner)
+    return owner if isinstance(owner, Policy) or (isinstance(owner, Exported) and owner.about) else None
 
 
-def seen(policy: Policy | PolicyFunction, data: Dataset) -> np.ndarray:
+def own_settings(policy: Target) -> dict[str, Any]:
+    """The discount and the horizon that it was trained with, where they are known."""
+    found = {name: getattr(trained(policy), name, None) for name in ("gamma", "horizon")}
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def seen(policy: Target, data: Dataset) -> np.ndarray:
     """A mask of the episodes that it was trained on, or may have been. Of a plain function nothing is known."""
-    if (own := trained(policy)) and own.provenance:
-        return own.provenance.seen(as_known_to(own, data))
+    if (own := trained(policy)) and own.provenance and own.codec:
+        return own.provenance.seen(_as_known_to(own.codec, data))
     return np.full(data.num_episodes, own is not None)
 
 
-def rivals(policy: Policy | PolicyFunction, data: Dataset) -> int:
+def rivals(policy: Target, data: Dataset) -> int:
     """How many policies it was chosen among on these data. Its interval must hold together with all of theirs."""
-    own = trained(policy)
-    return own.provenance.rivals(as_known_to(own, data)) if own and own.provenance and own.provenance.choices > 1 else 1
+    if (own := trained(policy)) and own.provenance and own.codec and own.provenance.choices > 1:
+        return own.provenance.rivals(_as_known_to(own.codec, data))
+    return 1
 
 
-def as_known_to(policy: Policy, data: Dataset) -> Dataset:
+def _as_known_to(theirs: Codec, data: Dataset) -> Dataset:
     """The observations and actions as the policy's own dataset would have held them."""
     codec = Codec.fit(data)
-    if not _translates(policy.codec, codec):
+    if not _translates(theirs, codec):
         return data
     known = np.full(codec.action_size, -1)
-    known[_places(policy.codec, codec)] = policy.codec.labels
+    known[_places(theirs, codec)] = theirs.labels
     actions = known[np.searchsorted(codec.labels, data.actions)] if codec.discrete else data.actions
-    return replace(data, observations=_translated(policy.codec, codec, data.observations), actions=actions)
+    observations = _translated(theirs, codec, data.observations)
+    return replace(data, observations=observations, actions=actions, observation_space=theirs.observation_space)
 
 
 def _translates(theirs: Codec, ours: Codec) -> bool:
@@ -87,24 +98,27 @@ class TargetPolicy:
 
     def __init__(
         self,
-        policy: Policy | PolicyFunction,
+        policy: Target,
         observations: np.ndarray,
         codec: Codec,
         device: torch.device = CPU,
         steps: int | np.ndarray = 0,
     ) -> None:
         self.codec, self.limits = codec, None
+        if getattr(policy, "__name__", "") in ("act", "probs") and isinstance(owner := trained(policy), Policy):
+            policy = owner
         if codec.horizon:
             observations, steps = without_clock(observations, codec.observation_space)
         if isinstance(policy, Policy):
             observations = _translated(policy.codec, codec, observations)
         if not isinstance(policy, Policy):
-            schema = codec.schema
-            asked = (
-                (lambda rows: policy(schema.nest(rows))) if schema and schema.fields and not schema.records else policy
+            spaces, clock = (
+                Spaces(codec.action_space, codec.labels, codec.schema),
+                np.broadcast_to(steps, len(observations)),
             )
-            chunks = (observations[at] for at in columns.chunks(observations))
-            given = np.concatenate([ask(asked, chunk, codec.action_space, codec.action_size) for chunk in chunks])
+            given = np.concatenate(
+                [ask(policy, observations[at], spaces, clock[at]) for at in columns.chunks(observations)]
+            )
             answers = torch.from_numpy(given if codec.discrete else codec.encode_actions(given)).float()[None]
         elif codec.discrete:
             answers = torch.zeros(policy.members, len(observations), codec.action_size)
@@ -122,6 +136,10 @@ class TargetPolicy:
     def members(self) -> int:
         return len(self.answers)
 
+    @property
+    def rows(self) -> Tensor:
+        return torch.arange(self.answers.shape[1], device=self.answers.device)
+
     def draw(self, rows: Tensor, member: int | None = None) -> Tensor:
         """For each member of a mixture, the actions at which a critic gives q(s, π): shape (M, B, A)."""
         answers = (self.answers if member is None else self.answers[member][None]).index_select(1, rows)
@@ -132,12 +150,12 @@ class TargetPolicy:
 
     def table(self, member: int) -> np.ndarray:
         """One member as a Basis takes it: probabilities, or for each state one action in the user's units."""
-        drawn = self.draw(torch.arange(self.answers.shape[1], device=self.answers.device), member)[0]
+        drawn = self.draw(self.rows, member)[0]
         rows = drawn.cpu().double().numpy()
         return rows / rows.sum(1, keepdims=True) if self.codec.discrete else self.codec.unscale_actions(rows)
 
 
-def require_allowed(policy: Policy | PolicyFunction, data: Dataset, codec: Codec) -> None:
+def require_allowed(policy: Target, data: Dataset, codec: Codec) -> None:
     if mask := codec.mask:
         answers = TargetPolicy(policy, data.observations, codec, steps=data.row_steps).answers.numpy()
         chances = (answers * (data.observations[:, mask] == 0)).sum(-1).max(0)

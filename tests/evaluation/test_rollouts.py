@@ -7,7 +7,7 @@ from tasks import one_step
 
 import offrl_torch as offrl
 from offrl_torch.envs.recipe import EnvRecipe
-from offrl_torch.evaluation import scores
+from offrl_torch.evaluation import normalisation
 
 
 def push_left(observations):
@@ -37,6 +37,6 @@ def test_a_policy_for_other_spaces_is_refused():
 def test_scores_prefer_the_datasets_references_to_d4rls():
     data = one_step(np.array([0]), np.ones(1))
     hopper = dataclasses.replace(data, env=EnvRecipe("Hopper-v5"))
-    assert scores.reference(data) is None
-    assert (scores.reference(hopper).source, scores.reference(hopper).score(3234.3)) == ("D4RL", 100)
-    assert scores.reference(dataclasses.replace(hopper, reference_returns=(-10, 30))).score(0) == 25
+    assert normalisation.reference(data) is None
+    assert (normalisation.reference(hopper).source, normalisation.reference(hopper).score(3234.3)) == ("D4RL", 100)
+    assert normalisation.reference(dataclasses.replace(hopper, reference_returns=(-10, 30))).score(0) == 25

@@ -1,0 +1,113 @@
+"""A target policy at the logged states: its importance ratios, and how much of it lies outside the logs."""
+
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Box
+from scipy.special import ndtr
+
+from offrl_torch.evaluation.importance import NEVER, Episodes
+from offrl_torch.evaluation.problem import Problem
+from offrl_torch.evaluation.scores import weight_diagnostics
+from offrl_torch.nuisances import logging_policy
+from offrl_torch.trainers import target_policy
+from offrl_torch.trainers.target_policy import Target, TargetPolicy
+
+ENOUGH = 30  # effective rows, for which a kernel is widened
+WIDENINGS = (1, 1.5, 2.25)
+
+
+class Decisions(NamedTuple):
+    """Of one Markov policy, at each judged row. Where it lies outside the logs, the logged action stands in."""
+
+    actions: np.ndarray  # probabilities, or scaled continuous actions
+    outside: np.ndarray  # the chance that it lies outside
+    ratios: np.ndarray  # π(a | s)/μ(a | s) of the logged action
+    innovations: np.ndarray  # the ratio less 1, or for continuous actions its linear term: of mean 0 in every state
+    smoothing: np.ndarray  # the change in the ratios from doubling a kernel's variance, which doubles its bias
+
+    def episodes(self, problem: Problem) -> Episodes:
+        return weighted(problem, _logs(self.ratios))
+
+    def exits(self, problem: Problem) -> np.ndarray:
+        """At each row that counts, the discounted share of the policy's episodes that first leave the logs there."""
+        inside = weighted(problem, _logs(self.ratios - self.outside)).weights_before
+        steps, every = problem.steps, self.episodes(problem).weights_before
+        reached = np.bincount(steps.steps, every) + problem.data.num_episodes - np.bincount(steps.steps)
+        scale = np.maximum(reached, problem.data.num_episodes)[steps.steps]
+        return steps.discounts * inside * self.outside[steps.rows] / scale
+
+
+def ask(problem: Problem, policy: Target) -> TargetPolicy:
+    target_policy.require_allowed(policy, problem.data, problem.codec)
+    return TargetPolicy(policy, problem.data.observations, problem.codec, steps=problem.data.row_steps)
+
+
+def of(problem: Problem, target: TargetPolicy, bandwidth: float = 0.0) -> list[Decisions]:
+    """One for each member of a mixture. A stochastic continuous policy is drawn once at each row."""
+    tables = (target.table(member) for member in range(target.members))
+    if problem.codec.discrete:
+        return [_discrete(problem, table) for table in tables]
+    rng, scaled = np.random.default_rng(problem.settings.seed), map(problem.codec.encode_actions, tables)
+    return [_continuous(problem, each + bandwidth * rng.standard_normal(each.shape, np.float32)) for each in scaled]
+
+
+def weighted(problem: Problem, log_ratios: np.ndarray) -> Episodes:
+    return Episodes(problem.data, log_ratios, problem.settings.gamma, problem.settings.horizon)
+
+
+def log_ratios(problem: Problem, target: TargetPolicy) -> np.ndarray:
+    """The textbook ones, shape (M, N), with nothing standing in. A continuous action is blurred by `bandwidth`."""
+    codec, nuisances, answers = problem.codec, problem.nuisances, target.answers.double().numpy()
+    actions, given = nuisances.actions[problem.places], problem.data.propensities
+    if codec.discrete:
+        logged = (nuisances.propensities[0][problem.places] * actions).sum(1) if given is None else given
+        return _logs((answers * actions).sum(-1) / logged)
+    mean, std = np.split(answers, 2, -1) if target.limits else (answers, np.zeros_like(answers))
+    if not (std := np.hypot(std, problem.settings.bandwidth)).all():
+        raise ValueError(
+            "a deterministic continuous policy never repeats a logged action, so importance sampling has no weights: "
+            "use auto, fqe, lstdq, mql, mwl or model, or pass bandwidth= to evaluate it with that much noise"
+        )
+    assert isinstance(space := codec.action_space, Box)
+    low, high = codec.encode_actions(np.stack([space.low, space.high]))
+    inside = (ndtr((high - mean) / std) - ndtr((low - mean) / std)).clip(1e-300)
+    logs = -(((actions - mean) / std) ** 2 / 2 + np.log(np.sqrt(2 * np.pi) * std * codec.half_ranges * inside)).sum(-1)
+    return logs - nuisances.log_densities[problem.places]
+
+
+def _discrete(problem: Problem, probs: np.ndarray) -> Decisions:
+    nuisances, rows = problem.nuisances, problem.places
+    (propensities, least), taken = (table[rows] for table in nuisances.propensities[:2]), nuisances.actions[rows]
+    lacking = logging_policy.lacking(probs, least, nuisances.propensities[2])
+    inside, outside = probs - lacking, lacking.sum(1)
+    ratios = (inside * taken).sum(1) / (propensities * taken).sum(1) + outside
+    return Decisions(inside + outside[:, None] * taken, outside, ratios, ratios - 1, np.zeros(len(ratios)))
+
+
+def _continuous(problem: Problem, actions: np.ndarray) -> Decisions:
+    """A Gaussian kernel about the policy's action takes the place of its probability, with Scott's bandwidth."""
+    nuisances, rows = problem.nuisances, problem.places
+    assert isinstance(model := nuisances.logging[0].models[0], logging_policy.Density)
+    ours, logged = nuisances.residuals(actions, rows), nuisances.logged_residuals[rows]
+    outside = model.lacks(actions, ours) & ~np.isclose(actions, nuisances.actions[rows], atol=1e-4).all(1)
+    densities = nuisances.log_densities[rows] - logged[:, -1]  # of the residuals, but for a constant
+    distances, scott = np.square(ours - logged)[~outside, :-1].sum(1), len(rows) ** (-1 / (4 + actions.shape[1]))
+
+    def ratios(width: float) -> np.ndarray:
+        found, logs = np.ones(len(rows)), -distances / width**2 / 2 - densities[~outside]
+        if len(logs):
+            kernel = np.exp(logs - logs.max())
+            kernel = kernel.clip(max=kernel.mean() * len(kernel) ** 0.5)
+            found[~outside] = kernel / kernel.mean()
+        return found
+
+    for widening in WIDENINGS:
+        if weight_diagnostics(narrow := ratios(widening * scott))["effective_size"] >= ENOUGH:
+            break
+    filled, innovations = np.where(outside[:, None], nuisances.actions[rows], actions), (ours * logged)[:, :-1].sum(1)
+    return Decisions(filled, 1.0 * outside, narrow, ~outside * innovations, ratios(2**0.5 * widening * scott) - narrow)
+
+
+def _logs(ratios: np.ndarray) -> np.ndarray:
+    return np.log(ratios, out=np.full(ratios.shape, 2 * NEVER), where=ratios > 1e-300)
