@@ -139,7 +139,7 @@ def stated(problem: Problem, intervals: Intervals, found: Scores) -> Iterator[st
         yield f"{cause}, so the interval's {ends} open. State reward_range to bound what was not seen."
     elif unstated.any() and (found.outside or math.isinf(found.below)):
         yield "What the logs do not show is taken to lie within their range of returns. State reward_range if it may not."
-    if data.propensities is None and not found.markov:
+    if data.propensities is None and found.weighted:
         yield "The logs have no propensities, so they were estimated, cross-fitted."
     if (index := max(index for index, _ in intervals.tails)) > HEAVY:
         yield f"The rewards have a heavy tail (Pareto index at least {index:.2g}), and the interval is widened for it."

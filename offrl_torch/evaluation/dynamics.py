@@ -8,7 +8,7 @@ from offrl_torch.nuisances import covariates, crossfit
 from offrl_torch.nuisances.crossfit import Folds
 
 MOST_ROWS = 30_000
-MOST_VALUES = 32  # of a column that holds only those
+MOST_VALUES, MOST_PATTERNS = 32, 1024  # of a column that holds only those; and of all such columns together
 ON_THE_EDGE = 0.002  # the share of rows at a column's least or largest value that makes it a hard limit
 
 
@@ -42,8 +42,9 @@ class Dynamics:
             np.where((seen == edge).mean(0) > max(ON_THE_EDGE, 4 / len(seen)), edge, free)
             for edge, free in ((seen.min(0), -np.inf), (seen.max(0), np.inf))
         ]
-        changing = ((at, np.unique(seen[:, at])) for at in np.flatnonzero(self.noise.std(0) > 1e-4))
-        self.levels = {at: values for at, values in changing if len(values) <= min(MOST_VALUES, len(rows) / 10)}
+        changing = np.flatnonzero(self.noise.std(0) > 1e-4)
+        self.discrete = [at for at in changing if len(np.unique(seen[:, at])) <= min(MOST_VALUES, len(rows) / 10)]
+        self.patterns = np.unique(seen[:: 1 + len(seen) // MOST_PATTERNS, self.discrete], axis=0) if self.discrete else seen[:0]
 
     def step(self, observations: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """A draw of the next observations, and the chance that there are none."""
@@ -52,8 +53,9 @@ class Dynamics:
         following = self.slopes * codec.encode_observations(observations) + self.change.models[0](inputs)
         following += self.noise[rng.integers(len(self.noise), size=len(following))]
         following = (codec.mean + codec.std * following.clip(-1e3, 1e3)).clip(*self.limits)
-        for at, values in self.levels.items():
-            following[:, at] = values[np.searchsorted((values[1:] + values[:-1]) / 2, following[:, at])]
+        if self.discrete:  # the nearest logged values of them all, so that a one-hot category stays one
+            ours, logged = (part / codec.std[self.discrete] for part in (following[:, self.discrete], self.patterns))
+            following[:, self.discrete] = self.patterns[(np.square(logged).sum(1) - 2 * ours @ logged.T).argmin(1)]
         return following.reshape(observations.shape).astype(observations.dtype), self.ending.models[0](inputs)[
             :, 0
         ].clip(0, 1)

@@ -104,6 +104,7 @@ def scores(problem: Problem, fitted: Marginal) -> Scores:
         resolution=typical_weight(fitted.weights) / len(starts),
         largest=float(np.abs(fitted.backups.errors(problem)).max()),
         markov=True,
+        weighted=True,
         diagnostics=facts,
         weights=weights,
     )

@@ -22,6 +22,7 @@ class Scores:
     bounds: tuple[float, float] | None = None  # for a method that makes an interval of its own
     basis: str = APPROXIMATE
     markov: bool = False  # whether it takes the observation for the whole state
+    weighted: bool = False  # whether it divides by propensities
     diagnostics: dict[str, float] = field(default_factory=dict)
     weights: np.ndarray = field(default_factory=lambda: np.ones(1))
     notes: tuple[str, ...] = ()

@@ -85,6 +85,7 @@ def _weighted_sums(
         outside=rest.outside,
         resolution=1 / max(effective, 1),
         largest=float(np.abs(totals - totals.mean()).max()),
+        weighted=True,
         markov=bool(len(problem.cuts)),
         diagnostics=weight_diagnostics(weights)
         | {"effective_size": effective, "effective_share": effective / len(weights)},

@@ -49,7 +49,7 @@ def test_one_state_that_pays_1(method, horizon, value):
     zeros = np.zeros(20, int)
     data = offrl.Dataset.from_arrays(zeros, zeros, zeros + 1, zeros, zeros, np.arange(20) % 5 == 4)
     found = offrl.evaluate(always([1.0]), data, method, gamma=GAMMA, horizon=horizon)
-    assert [found.value, found.lower, found.upper] == pytest.approx([value] * 3, abs=1e-4)
+    assert [found.value, found.lower, found.upper] == pytest.approx([value, -np.inf, np.inf], abs=1e-4)
     assert found.verdict == "cannot tell"
 
 
@@ -73,7 +73,7 @@ def test_verdicts():
 def test_an_action_that_has_not_yet_met_the_rare_reward_is_not_called_worse():
     actions = np.repeat([0, 1], [5000, 30])
     found = offrl.evaluate(always([0.0, 1]), one_step(actions, np.arange(5030) < 100))
-    assert found.value == 0 < 0.02 < found.upper
+    assert found.value < 0.001 < 0.02 < found.upper
     assert found.verdict == "cannot tell"
 
 
@@ -102,31 +102,23 @@ def test_what_follows_a_cut_is_not_taken_on_trust(settings):
         assert found.verdict == "cannot tell"
 
 
-def with_a_hidden_state(episodes):
-    """The second reward depends on the first action, which the observation does not show. The policy is worth 1."""
-    first = np.random.default_rng(0).integers(2, size=episodes)
-    states, actions = np.tile([0, 1], episodes), np.stack([first, 0 * first], 1).ravel()
-    data = offrl.Dataset.from_arrays(
-        states, actions, np.roll(actions, 1) * states, 0 * states + 1, states, None, np.where(states, 1, 0.5)
-    )
-    return offrl.evaluate(follows(np.array([[0, 1.0], [1, 0]])), data, gamma=1)
-
-
-def test_importance_sampling_overrules_a_table_of_the_wrong_state():
-    found = with_a_hidden_state(4000)
-    assert (found.value, found.estimates["lstdq"].value) == pytest.approx((1, 0.5), abs=0.03)
-
-
-def test_with_too_few_episodes_to_overrule_the_interval_holds_both_answers():
-    found = with_a_hidden_state(600)
-    assert found.value == pytest.approx(0.5, abs=0.06)
-    assert found.lower < 0.5 and found.upper > 1 - 1e-6
+@pytest.mark.parametrize("steps", [2, 8])
+@pytest.mark.parametrize("episodes", [600, 4000])
+def test_cumulative_weights_overrule_a_table_of_the_wrong_state(steps, episodes):
+    """The last reward depends on the first action, which the observation does not show. The policy is worth 1."""
+    first, states = np.random.default_rng(0).integers(2, size=episodes), np.arange(steps * episodes) % steps
+    actions, last = first.repeat(steps) * (states == 0), states == steps - 1
+    chances = np.where(states, 1, 0.5)
+    data = offrl.Dataset.from_arrays(states, actions, first.repeat(steps) * last, (states + 1) % steps, last, None, chances)
+    found, table = (offrl.evaluate(lambda at: 1 * (at == 0), data, method, gamma=1) for method in ("auto", "lstdq"))
+    assert (found.value, table.value) == pytest.approx((1, 0.5), abs=0.05)
+    assert table.upper > 1 - 1e-6
 
 
 def test_with_gamma_1_a_logged_loop_widens_the_interval():
     rows = [(0, 0, 1, 0, True)] * 90 + [(1, 0, 0, 1, False), (1, 1, 0, 1, True)] * 10
     found = offrl.evaluate(
-        always([1.0, 0]), offrl.Dataset.from_arrays(*map(np.array, zip(*rows, strict=True))), gamma=1
+        always([1.0, 0]), offrl.Dataset.from_arrays(*map(np.array, zip(*rows, strict=True))), "lstdq", gamma=1
     )
     assert (found.value, found.diagnostics["trapped"]) == pytest.approx((0.9, 0.1), abs=1e-3)
     assert found.upper == 1

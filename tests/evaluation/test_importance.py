@@ -104,7 +104,7 @@ def test_a_deterministic_continuous_policy_needs_a_bandwidth():
 def test_the_bernstein_interval_is_the_formula_and_needs_no_support():
     actions = np.arange(10_000) % 2
     data = one_step(actions, actions * 1.0, propensities=np.full(10_000, 0.5), action_space=Discrete(3))
-    found = offrl.evaluate(always([0.2, 0.5, 0.3]), data, "is", interval="bernstein")
+    found = offrl.evaluate(always([0.2, 0.5, 0.3]), data, "is", interval="bernstein", reward_range=(0, 1))
     log, cap = np.log(2 / 0.025), 25
     margins = np.sqrt(2 * np.array([0.5, 0.2]) ** 2 * log / 9999) + 7 * cap * log / (3 * 9999)
     assert (found.lower, found.upper) == pytest.approx((0.5 - margins[0], 0.8 + margins[1]), abs=1e-5)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete
 from tasks import one_step
 
 import offrl_torch as offrl
@@ -39,3 +40,63 @@ def test_a_fitted_estimator_leaves_out_what_the_policy_saw():
 def test_the_wrong_kind_of_argument_is_a_value_error(call):
     with pytest.raises(ValueError, match=r"must be|only a trained|cannot select"):
         call()
+
+
+def noise(kind, seed):
+    """The columns of logs in which no action has any effect."""
+    rng, steps = np.random.default_rng(seed), 6 if kind == "episodes" else 1
+    rows = 600 * steps
+    states = rng.normal(size=(rows, 5)) if kind in ("measured", "episodes") else rng.integers(40, size=rows)
+    rewards = rng.integers(2, size=rows) * 1.0 if kind == "clicks" else rng.normal(20, 5, rows)
+    clock = np.arange(rows) % steps
+    return {"states": states, "actions": rng.integers(3, size=rows), "rewards": rewards, "clock": clock, "ids": np.arange(rows) // steps}
+
+
+def dataset(log):
+    ends = np.diff(log["ids"], append=-1) != 0
+    space = {"observation_space": Discrete(40)} if log["states"].ndim == 1 else {}
+    return offrl.Dataset.from_arrays(log["states"], log["actions"], log["rewards"], np.roll(log["states"], -1, 0), ends, **space)
+
+
+def taken(log, rows):
+    return {name: column[rows] for name, column in log.items()}
+
+
+def shuffled(log, kept):
+    ranks = RNG.permutation(600)[log["ids"]]
+    return taken(log, (order := np.argsort(ranks, kind="stable"))[ranks[order] < kept])
+
+
+def rounded(log, decimals):
+    return {name: column.round(decimals) for name, column in log.items()}
+
+
+COPIES = {
+    "rounded": lambda log: shuffled(rounded(log, 4), 599),
+    "whole numbers": lambda log: shuffled(rounded(log, 0), 599),
+    "cents": lambda log: log | {"rewards": 100 * log["rewards"]},
+    "another currency, thinned": lambda log: shuffled(log | {"rewards": 1.17 * log["rewards"] - 3}, 300),
+    "rounded and a tenth": lambda log: shuffled(rounded(log, 2), 60),
+    "cut": lambda log: shuffled(taken(log, log["clock"] < 3), 599),
+    "beginning dropped": lambda log: shuffled(taken(log, log["clock"] >= log["clock"].max() // 2), 599),
+    "one removed": lambda log: shuffled(log, 599),
+}
+
+
+@pytest.mark.parametrize("kind", ["clicks", "states", "measured", "episodes"])
+def test_no_altered_copy_passes_for_new_data_and_new_data_do(kind, tmp_path):
+    log = noise(kind, 0)
+    offrl.BC(dataset(log), hidden=(4,)).fit(1).save(tmp_path / "policy")
+    record = offrl.load_policy(tmp_path / "policy").provenance
+    for name, altered in COPIES.items():
+        copy = dataset(changed := altered(log))
+        assert record.seen(copy)[record.used[changed["ids"][copy.episode_starts]]].all(), name
+    assert sum(record.seen(dataset(noise(kind, seed))).any() for seed in range(1, 21)) == 0
+
+
+def test_a_copy_gets_no_verdict_and_says_why():
+    log = noise("states", 0)
+    policy, cents = offrl.FQI(dataset(log)).fit(), dataset(COPIES["cents"](log))
+    found = offrl.evaluate(policy, cents)
+    assert found.difference.lower > 0 and found.verdict == "cannot tell" and "trained on" in found.withheld[0]
+    assert not offrl.evaluate(policy, dataset(noise("states", 1))).withheld

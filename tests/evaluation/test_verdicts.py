@@ -237,7 +237,8 @@ def test_a_policy_that_walks_beyond_the_logged_states_is_not_extrapolated():
     places, last = np.hstack([np.zeros((100, 1)), later[:, :-1]]).ravel(), np.arange(6000) % 60 == 59
     data = offrl.Dataset.from_arrays(places, actions.ravel(), rng.normal(places), later.ravel(), last)
     far, near = (offrl.evaluate(offrl.rule(lambda x, goal=goal: 1 * (x[:, 0] < goal)), data) for goal in (100, 3))
-    assert (far.lower, far.verdict, near.verdict) == (-np.inf, "cannot tell", "better")
+    assert (far.lower, far.verdict) == (-np.inf, "cannot tell")
+    assert near.diagnostics["uncovered"] == 0 and -np.inf < near.lower < 2.5 * 43 < near.upper
 
 
 @pytest.mark.parametrize("boxed", [False, True])

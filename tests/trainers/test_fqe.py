@@ -85,7 +85,8 @@ def test_the_policy_judged_is_the_one_that_acts_even_on_data_of_another_range(ou
 @pytest.mark.parametrize(
     ("policy", "message"),
     [
-        (lambda states: np.zeros(len(states), int), "probabilities of shape"),
+        (lambda states: np.zeros((len(states), 3)), "probabilities of shape"),
+        (lambda states: np.full(len(states), 7), "7 is not among 0, 1"),
         (always([0.5, 0.6]), "must be 1"),
         (always([-0.5, 1.5]), "negative"),
         (always([np.nan, 1]), "not a finite"),
