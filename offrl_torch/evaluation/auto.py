@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from pydantic import PositiveInt
 
 from offrl_torch.evaluation import assumptions, critics, fitted, marginal, overlap, sequential, tails
 from offrl_torch.evaluation.decisions import Decisions
@@ -12,8 +13,9 @@ from offrl_torch.evaluation.scores import Scores
 from offrl_torch.evaluation.tails import Tails
 from offrl_torch.linear.noise import Influence
 from offrl_torch.nuisances.covariates import MOST_ONE_HOT
+from offrl_torch.nuisances.crossfit import CrossFit
 from offrl_torch.trainers.fqe import FQE
-from offrl_torch.trainers.model_estimator import ModelEstimator
+from offrl_torch.trainers.model_estimator import ModelEstimator, ModelEstimatorSettings
 from offrl_torch.trainers.target_policy import Target
 
 Parts = dict[str, Scores]
@@ -22,6 +24,17 @@ AS_PRECISE = 1.25  # times the standard error of the marginal estimate
 FLEXIBLE = ("trees", "network")
 WORTH_A_NETWORK = 0.8  # the held-out loss of trees or a network, over that of a linear model or splines
 NETWORK_ROWS = 2000
+
+
+class QuickModelSettings(ModelEstimatorSettings):
+    steps: PositiveInt = 4000
+    members: PositiveInt = 2
+
+
+class QuickModel(ModelEstimator):
+    """Its model is one of three answers, so it can be smaller than where it stands alone."""
+
+    schema = QuickModelSettings
 
 
 def scores(problem: Problem, policy: Target, members: list[Decisions]) -> tuple[Scores, Parts]:
@@ -41,7 +54,7 @@ def scores(problem: Problem, policy: Target, members: list[Decisions]) -> tuple[
     found, parts, cumulative = _long_run(problem, policy, members, size >= USABLE)
     if cumulative and math.isfinite(cumulative.below):
         clusters, ours, theirs = problem.data.clusters, found.influence, cumulative.influence
-        apart = Influence(ours.terms - theirs.terms, theirs.hidden + (cumulative.resolution * cumulative.largest) ** 2)
+        apart = Influence(ours.terms - theirs.terms, theirs.hidden + cumulative.unseen**2)
         gap = abs(cumulative.value - found.value) - max(found.below, found.above) * (
             "history_bias" not in found.diagnostics
         )
@@ -66,7 +79,7 @@ def _long_run(
     linear = has_linear_critic(problem, members)
     if linear and not problem.is_table and not _needs_a_network(problem):
         return _linear(problem, policy, members[0], cumulative)
-    estimator = problem.fit(FQE if problem.codec.image else ModelEstimator, policy)  # no model predicts pixels
+    estimator = problem.fit(FQE if problem.codec.image else QuickModel, policy)  # no model predicts pixels
     if linear and assumptions.step_predicts(problem, estimator):
         return _linear(problem, policy, members[0], cumulative)
     found = fitted.scores(problem, estimator, members, widen=False)
@@ -107,5 +120,10 @@ def _needs_a_network(problem: Problem) -> bool:
     if len(problem.data) < NETWORK_ROWS or (nuisances.deadline and not problem.settings.horizon):
         return False
     modelled = not problem.codec.states and len(problem.codec.mean) <= overlap.MOST_COLUMNS
-    fits = [nuisances.returns, *([nuisances.dynamics.change, nuisances.dynamics.ending] if modelled else [])]
-    return any(fit.loss < WORTH_A_NETWORK * fit.loss_without(FLEXIBLE) for fit in fits)
+
+    def bent(fit: CrossFit) -> bool:
+        return fit.loss < WORTH_A_NETWORK * fit.loss_without(FLEXIBLE)
+
+    return (modelled and (bent(nuisances.dynamics.change) or bent(nuisances.dynamics.ending))) or bent(
+        nuisances.returns
+    )

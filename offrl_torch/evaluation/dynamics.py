@@ -44,7 +44,9 @@ class Dynamics:
         ]
         changing = np.flatnonzero(self.noise.std(0) > 1e-4)
         self.discrete = [at for at in changing if len(np.unique(seen[:, at])) <= min(MOST_VALUES, len(rows) / 10)]
-        self.patterns = np.unique(seen[:: 1 + len(seen) // MOST_PATTERNS, self.discrete], axis=0) if self.discrete else seen[:0]
+        self.patterns = (
+            np.unique(seen[:: 1 + len(seen) // MOST_PATTERNS, self.discrete], axis=0) if self.discrete else seen[:0]
+        )
 
     def step(self, observations: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """A draw of the next observations, and the chance that there are none."""

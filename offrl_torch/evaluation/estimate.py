@@ -21,6 +21,7 @@ from offrl_torch.evaluation.intervals import MUCH, Interval, Intervals
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.evaluation.scores import Scores
 from offrl_torch.evaluation.settings import EvaluationSettings
+from offrl_torch.nuisances.threads import one_thread
 from offrl_torch.trainers import target_policy
 from offrl_torch.trainers.brm import BRMEstimator
 from offrl_torch.trainers.dice import DICE
@@ -158,7 +159,7 @@ def open_problem(
 
 def judge(problem: Problem, policy: Target, method: str | Callable[[Target, list[Decisions]], Scores]) -> Judged:
     """By a named method, or by a function that gives the scores."""
-    with devices.own_randomness(CPU, problem.settings.seed):
+    with devices.own_randomness(CPU, problem.settings.seed), one_thread("blas"):
         target, blurred = decisions.ask(problem, policy), method in DOUBLY_ROBUST
         members = decisions.of(problem, target, blurred * problem.settings.bandwidth)
         if method == "auto":

@@ -71,7 +71,7 @@ class Intervals:
     def _margins(self, influence: Influence, first: Scores, second: Scores | None = None) -> np.ndarray:
         """Below and above the value: Student's, at least the rule of three, and then what heavy tails may hide."""
         each, spread = [first, second] if second else [first], np.ptp(self.problem.whole.rewards)
-        largest = max(scores.resolution * (scores.largest + self.unseen) for scores in each)
+        largest = max(scores.unseen + scores.resolution * self.unseen for scores in each)
         if max(influence.standard_error(self.clusters), largest) < 1e-6 * self.problem.size:  # no residual was seen
             stated = [end for end in self.problem.settings.reward_range if end is not None]
             largest = first.resolution * (spread or np.ptp([*stated, self.problem.whole.rewards[0]]))

@@ -14,7 +14,7 @@ from offrl_torch.data.units import horizon
 from offrl_torch.evaluation.critics import Backups
 from offrl_torch.evaluation.decisions import Decisions
 from offrl_torch.evaluation.problem import Problem
-from offrl_torch.evaluation.scores import FEWEST_EFFECTIVE, Scores, typical_weight, weight_diagnostics
+from offrl_torch.evaluation.scores import FEWEST_EFFECTIVE, Scores, typical_weight, unseen, weight_diagnostics
 from offrl_torch.linear.noise import Influence
 from offrl_torch.nuisances import covariates, ridge
 from offrl_torch.nuisances.learners import NONLINEAR
@@ -101,8 +101,8 @@ def scores(problem: Problem, fitted: Marginal) -> Scores:
         Influence(terms, max(float(shares @ shares + spread @ spread - terms @ terms), 0) + fitted.hidden),
         unknown,
         unknown,
-        resolution=typical_weight(fitted.weights) / len(starts),
-        largest=float(np.abs(fitted.backups.errors(problem)).max()),
+        resolution=(resolution := typical_weight(fitted.weights) / len(starts)),
+        unseen=unseen(resolution, fitted.backups.errors(problem), shares),
         markov=True,
         weighted=True,
         diagnostics=facts,

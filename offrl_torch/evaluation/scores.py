@@ -18,7 +18,7 @@ class Scores:
     above: float = 0.0
     outside: float = 0.0  # the share of the policy that lies outside the logs
     resolution: float = 0.0  # how far a unit of reward at one transition of typical weight moves the value
-    largest: float = 0.0  # of the residuals, where `influence` does not allow for an unseen one
+    unseen: float = 0.0  # how much more than any episode did, the largest residual would move it at such a transition
     bounds: tuple[float, float] | None = None  # for a method that makes an interval of its own
     basis: str = APPROXIMATE
     markov: bool = False  # whether it takes the observation for the whole state
@@ -43,6 +43,10 @@ def weight_diagnostics(weights: np.ndarray) -> dict[str, float]:
     return {"effective_size": size, "effective_share": size / len(weights)} | {
         name: float(value) for name, value in moments.items()
     }
+
+
+def unseen(resolution: float, residuals: np.ndarray, shares: np.ndarray) -> float:
+    return max(resolution * float(np.abs(residuals).max()) - float(np.abs(shares).max()), 0)
 
 
 def typical_weight(weights: np.ndarray) -> float:

@@ -13,7 +13,7 @@ from offrl_torch.evaluation.critics import Backups
 from offrl_torch.evaluation.decisions import Decisions
 from offrl_torch.evaluation.importance import LARGEST_LOG, Episodes, bernstein_lower
 from offrl_torch.evaluation.problem import Problem
-from offrl_torch.evaluation.scores import FEWEST_EFFECTIVE, Scores, weight_diagnostics
+from offrl_torch.evaluation.scores import FEWEST_EFFECTIVE, Scores, unseen, weight_diagnostics
 from offrl_torch.evaluation.tails import Tails
 from offrl_torch.linear.noise import Influence
 from offrl_torch.trainers.target_policy import TargetPolicy
@@ -84,7 +84,7 @@ def _weighted_sums(
         rest.above + unknown,
         outside=rest.outside,
         resolution=1 / max(effective, 1),
-        largest=float(np.abs(totals - totals.mean()).max()),
+        unseen=unseen(1 / max(effective, 1), totals - totals.mean(), sums[-1].terms),
         weighted=True,
         markov=bool(len(problem.cuts)),
         diagnostics=weight_diagnostics(weights)

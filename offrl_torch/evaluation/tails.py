@@ -63,7 +63,6 @@ def logged(problem: Problem) -> Scores:
             rest.above + alone,
             outside=rest.outside,
             resolution=1 / data.num_episodes,
-            largest=float(np.abs(sums.terms).max() * data.num_episodes),
         )
     return problem.logged
 

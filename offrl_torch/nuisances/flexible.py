@@ -1,20 +1,17 @@
 """Boosted trees and small networks, each stopped early on validation rows."""
 
 import math
-import sys
-from contextlib import AbstractContextManager
-from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
-from threadpoolctl import ThreadpoolController
 from torch.nn import functional
 
 from offrl_torch.nuisances.models import Inputs, Model, Network, Trees
+from offrl_torch.nuisances.threads import one_thread
 
 WIDTH, BATCH, LEARNING_RATE = 96, 256, 1e-2
-UPDATES = (600, 4000)  # the fewest and the most; between them, 10 passes over the rows
+FEWEST_UPDATES, PASSES = 600, 2
 SPARSITY = 1.4  # the weight of a group lasso on the inputs, in standard errors of the loss's slope
 CHECKS, MOST_CHECKED = 12, 4096
 ABSENT = -30.0  # the logit of a class that was not seen
@@ -54,10 +51,10 @@ def _boost(kind: Any, inputs: Inputs, targets: np.ndarray, validation: np.ndarra
         l2_regularization=0.3,
         early_stopping=True,
         n_iter_no_change=8 if large else 5,
-        tol=1e-5,
+        tol=1e-5 if targets.dtype.kind == "i" else 3e-4 * targets.var(),
         random_state=0,
     )
-    with one_thread():
+    with one_thread("openmp"):
         return fit.fit(columns[~validation], targets[~validation], X_val=columns[validation], y_val=targets[validation])
 
 
@@ -84,14 +81,14 @@ def network(inputs: Inputs, targets: np.ndarray, validation: np.ndarray, classif
     net = Network(*(torch.tensor(start, dtype=torch.float32, requires_grad=True) for start in starts))
     optimiser = torch.optim.AdamW(net, weight_decay=0.03, fused=True)
     training, checked = np.flatnonzero(~validation), rng.permutation(np.flatnonzero(validation))[:MOST_CHECKED]
-    updates, kept = int(np.clip(10 * len(training) / BATCH, *UPDATES)), []
+    updates, kept = FEWEST_UPDATES + PASSES * len(training) // BATCH, []
 
     def loss(rows: np.ndarray) -> torch.Tensor:
         return (functional.cross_entropy if classifier else functional.mse_loss)(
             net.forward(columns[rows]), wanted[rows]
         )
 
-    with one_thread():
+    with one_thread("openmp"):
         for done, rows in enumerate(rng.choice(training, (updates, BATCH)), 1):
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * math.cos(math.pi / 2 * done / updates) ** 2
             optimiser.zero_grad()
@@ -102,14 +99,3 @@ def network(inputs: Inputs, targets: np.ndarray, validation: np.ndarray, classif
             if (updates - done) % (updates // CHECKS) == 0:
                 kept.append((loss(checked).item(), Network(*(layer.detach().numpy().copy() for layer in net))))
     return Model.of(np.zeros(targets.shape[1]), min(kept, key=lambda each: each[0])[1])
-
-
-def one_thread() -> AbstractContextManager[Any]:
-    """More gain little on models this small, and stall on a busy machine."""
-    return _thread_pools("sklearn.ensemble" in sys.modules).limit(limits=1, user_api="openmp")
-
-
-@cache
-def _thread_pools(with_trees: bool) -> ThreadpoolController:
-    """Finding them is slow. scikit-learn brings one of its own."""
-    return ThreadpoolController()

@@ -179,7 +179,10 @@ def _density(inputs: Inputs, actions: np.ndarray, folds: Folds) -> Fit:
     means = crossfit.regress(inputs, actions, folds)
     errors = actions - means.predict(inputs, folds)
     sizes = np.abs(errors / (errors.std(0) + LEAST_SPREAD)).mean(1) + 0.01
-    scales = crossfit.regress(inputs, sizes / sizes.mean(), folds, without=("splines", "network"))
+    some = slice(None, None, 1 + len(sizes) // MOST_ROWS)
+    scales = crossfit.regress(
+        inputs.at(some), sizes[some] / sizes.mean(), folds.at(some), without=("splines", "network")
+    )
     spreads = scales.predict(inputs, folds).clip(0.05)
     errors = errors / spreads
     spectrum, axes = np.linalg.eigh(errors.T @ errors / len(errors))

@@ -109,7 +109,9 @@ def test_cumulative_weights_overrule_a_table_of_the_wrong_state(steps, episodes)
     first, states = np.random.default_rng(0).integers(2, size=episodes), np.arange(steps * episodes) % steps
     actions, last = first.repeat(steps) * (states == 0), states == steps - 1
     chances = np.where(states, 1, 0.5)
-    data = offrl.Dataset.from_arrays(states, actions, first.repeat(steps) * last, (states + 1) % steps, last, None, chances)
+    data = offrl.Dataset.from_arrays(
+        states, actions, first.repeat(steps) * last, (states + 1) % steps, last, None, chances
+    )
     found, table = (offrl.evaluate(lambda at: 1 * (at == 0), data, method, gamma=1) for method in ("auto", "lstdq"))
     assert (found.value, table.value) == pytest.approx((1, 0.5), abs=0.05)
     assert table.upper > 1 - 1e-6

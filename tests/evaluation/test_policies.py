@@ -36,7 +36,9 @@ def scores():
 RIGHT_POLICIES = {
     "rule": offrl.rule(lambda rows: np.where(rows["age"] > 65, "SMS", "email")),
     "rule by label": offrl.rule(lambda rows: {"SMS": rows["age"] > 65, "email": rows["age"] <= 65}),
-    "rule of a frame": offrl.rule(lambda rows: pd.DataFrame({"SMS": 1.0 * (rows.age > 65), "email": 1.0 * (rows.age <= 65)})),
+    "rule of a frame": offrl.rule(
+        lambda rows: pd.DataFrame({"SMS": 1.0 * (rows.age > 65), "email": 1.0 * (rows.age <= 65)})
+    ),
     "labels": lambda rows: ["sms" if age > 65 else "Email" for age in rows[:, 0]],
     "classifier": FLAT,
     "predict_proba": FLAT.predict_proba,
@@ -72,7 +74,12 @@ def test_pairing_cancels_the_noise_that_two_policies_share():
     x, actions = RNG.normal(size=(4000, 1)), RNG.integers(2, size=4000)
     data = one_step(actions, actions + RNG.normal(size=4000), x)
     found = offrl.evaluate(offrl.always(1), data, against=lambda rows: 1 * (rows[:, 0] > -1.9))
-    assert found.difference.lower < 0.029 < found.difference.upper < found.difference.lower + 0.45 * (found.upper - found.lower)
+    assert (
+        found.difference.lower
+        < 0.029
+        < found.difference.upper
+        < found.difference.lower + 0.45 * (found.upper - found.lower)
+    )
     assert found.verdict == "better" and found.lower < found.against.upper
 
 

@@ -49,13 +49,21 @@ def noise(kind, seed):
     states = rng.normal(size=(rows, 5)) if kind in ("measured", "episodes") else rng.integers(40, size=rows)
     rewards = rng.integers(2, size=rows) * 1.0 if kind == "clicks" else rng.normal(20, 5, rows)
     clock = np.arange(rows) % steps
-    return {"states": states, "actions": rng.integers(3, size=rows), "rewards": rewards, "clock": clock, "ids": np.arange(rows) // steps}
+    return {
+        "states": states,
+        "actions": rng.integers(3, size=rows),
+        "rewards": rewards,
+        "clock": clock,
+        "ids": np.arange(rows) // steps,
+    }
 
 
 def dataset(log):
     ends = np.diff(log["ids"], append=-1) != 0
     space = {"observation_space": Discrete(40)} if log["states"].ndim == 1 else {}
-    return offrl.Dataset.from_arrays(log["states"], log["actions"], log["rewards"], np.roll(log["states"], -1, 0), ends, **space)
+    return offrl.Dataset.from_arrays(
+        log["states"], log["actions"], log["rewards"], np.roll(log["states"], -1, 0), ends, **space
+    )
 
 
 def taken(log, rows):
