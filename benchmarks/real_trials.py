@@ -16,7 +16,7 @@ import offrl_torch as offrl
 from offrl_torch.evaluation.estimate import METHODS
 
 BEFORE = ["age", "wtkg", "hemo", "homo", "drugs", "karnof", "race", "gender", "str2", "symptom", "cd40", "cd80"]
-SAMPLES = 40
+SAMPLES = 100
 
 
 def margin(values: pd.Series | np.ndarray) -> float:
@@ -24,9 +24,8 @@ def margin(values: pd.Series | np.ndarray) -> float:
 
 
 def show(name: str, found: offrl.Estimate, plain: pd.Series | np.ndarray) -> None:
-    print(
-        f"| {name} | {found.value:.4g} ({found.lower:.4g} to {found.upper:.4g}) | {plain.mean():.4g} ± {margin(plain):.2g} |"
-    )
+    ours = f"{found.value:.4g} ({found.lower:.4g} to {found.upper:.4g})"
+    print(f"| {name} | {ours} | {plain.mean():.4g} ± {margin(plain):.2g} |")
     assert found.lower < plain.mean() < found.upper and not found.diagnostics["uncovered"] and not found.withheld
 
 
@@ -35,7 +34,7 @@ def hiv(folder: Path) -> None:
     columns = {"action": "arms", "reward": "cd420", "observations": BEFORE}
     whole = offrl.load_dataset(frame, columns=columns, ends="terminated")
     show("ACTG 175, arm 1", offrl.evaluate(arm, whole), whole.rewards[whole.actions == 1])
-    for rows, most in ((200, 40), (428, 28)):
+    for rows in (200, 428):
         parts = [whole.select(np.random.default_rng(seed).permutation(len(whole))[:rows]) for seed in range(SAMPLES)]
         found, plain = (
             [offrl.evaluate(arm, part) for part in parts],
@@ -45,10 +44,9 @@ def hiv(folder: Path) -> None:
             np.mean([each.upper - each.lower for each in found]) / 2,
             sum(each.lower < 404 < each.upper for each in found),
         )
-        print(
-            f"| {rows} of its rows | ± {ours:.0f}; holds 404 in {held} of {SAMPLES} | ± {np.mean([*map(margin, plain)]):.0f} |"
-        )
-        assert ours < 1.05 * most and held >= 0.9 * SAMPLES
+        theirs = np.mean([*map(margin, plain)])
+        print(f"| {rows} of its rows | ± {ours:.0f}; holds 404 in {held} of {SAMPLES} | ± {theirs:.0f} |")
+        assert ours < theirs and held >= 0.9 * SAMPLES
     for method in METHODS:
         before, after = (
             offrl.evaluate(arm, each, method) for each in (parts[0], replace(parts[0], rewards=parts[0].rewards + 1000))

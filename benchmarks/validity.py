@@ -120,9 +120,7 @@ def report(part: str, rows: pd.DataFrame) -> None:
     if part == "validity":
         # Where actions change nothing, what the two simulations differ by is their own noise.
         no_better, bounded = (rows.effect == 0) | (rows.truth <= rows.logged), np.isfinite(rows.width)
-        print(
-            '| slice | problems | holds | bounded | holds if bounded | no better | of those, "better" | others, "better" |'
-        )
+        print('| slice | problems | holds | bounded | holds if bounded | no better | their "better" | others\' |')
         for name, own in slices(rows).items():
             at = rows.index.isin(own.index)
             cells = own.holds.mean(), bounded[at].mean(), rows.holds[at & bounded].mean()
@@ -136,10 +134,8 @@ def report(part: str, rows: pd.DataFrame) -> None:
         ratios = rows.width / (rows.plain if part == "trials" else 2 * 1.96 * rows.oracle)
         print('| slice | problems | holds | width ratio: median | 90th percentile | "better" |')
         for name, own in slices(rows).items():
-            low, high = ratios[own.index].quantile([0.5, 0.9])
-            print(
-                f"| {name} | {len(own)} | {own.holds.mean():.0%} | {low:.2f} | {high:.2f} | {better[own.index].mean():.0%} |"
-            )
+            (low, high), power = ratios[own.index].quantile([0.5, 0.9]), better[own.index].mean()
+            print(f"| {name} | {len(own)} | {own.holds.mean():.0%} | {low:.2f} | {high:.2f} | {power:.0%} |")
 
 
 def main() -> None:

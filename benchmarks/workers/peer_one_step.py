@@ -1,4 +1,4 @@
-"""A peer's doubly robust estimates of one policy on one-step logs: peer_one_step.py econml|obp ARRAYS.npz. It prints JSON.
+"""A peer's doubly robust estimates on one-step logs, as JSON: peer_one_step.py econml|obp ARRAYS.npz.
 
 EconML chooses its own nuisance models, and takes no logged propensities. Open Bandit Pipeline is given them where they
 were logged, and otherwise cross-fitted logistic ones; its reward model is tried with three learners.

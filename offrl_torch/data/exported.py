@@ -29,7 +29,7 @@ def record(codec: Codec, gamma: float | None, horizon: int | None, provenance: P
 
 
 class Exported:
-    """One of our own exports knows its columns, labels and training. Any other gets flat rows, and gives its first output."""
+    """One of our own exports knows its columns, labels and training. Any other gets flat rows."""
 
     codec: Codec | None = None
     provenance: Provenance | None = None

@@ -62,7 +62,7 @@ def flags(
 
 
 def _find_shared_ids(frame: pd.DataFrame, roles: Roles, parser: Parser, episodes: np.ndarray) -> None:
-    """Ids that whole episodes share. The coarsest that leaves enough groups is the group, and other coarse ones strata."""
+    """Ids that whole episodes share. The coarsest with enough values is the group, and other coarse ones strata."""
     sizes = {}
     for name in (name for name in roles.ignored if name and is_identifier(name)):
         ids = parser.text(frame[name])

@@ -25,7 +25,7 @@ SELF_GRADED = (
 DEADLINE = "Rewards or ends depend on the step, which the state does not show: pass horizon=, or add it to the state."
 LARGEST_TILT = 20.0
 LAGS = (1, 2, 5, 17, 1 << 30)  # the edges of the windows of earlier steps that are tested
-SIGNIFICANT, DRIFTING = 3.0, 2.58  # standard errors
+SIGNIFICANT, DRIFTING, TILTED = 3.0, 2.58, 2.0  # standard errors
 LATEST = 1 / 3  # of the episodes
 
 
@@ -75,8 +75,18 @@ def step_predicts(problem: Problem, estimator: Estimator) -> bool:
 def checked(problem: Problem, found: Scores, estimator: Estimator, members: list[Decisions]) -> Scores:
     """A fitted estimator's scores, after the tests of what it assumes."""
     found, shares = _tilted(problem, found, fitted.shares(problem, estimator))
+    if not problem.codec.discrete and not estimator.exact:
+        found = _beside_a_kernel(problem, found, shares, members)
     found = allowing_for_the_past(problem, found, shares, np.mean([each.innovations for each in members], 0))
     return replace(found, objections=(DEADLINE,) * step_predicts(problem, estimator))
+
+
+def _beside_a_kernel(problem: Problem, found: Scores, shares: np.ndarray, members: list[Decisions]) -> Scores:
+    """A network's weights are smooth in a continuous action. What a kernel about the policy's action finds in the
+    residuals, or failing that its standard error, counts as error."""
+    ratios, clusters = np.mean([each.ratios for each in members], 0), problem.data.clusters[problem.data.row_episodes]
+    change, error = significance(shares * (ratios - 1), clusters)
+    return replace(found, influence=found.influence._replace(hidden=found.influence.hidden + max(change**2, error**2)))
 
 
 def _tilted(problem: Problem, found: Scores, shares: np.ndarray) -> tuple[Scores, np.ndarray]:
@@ -95,8 +105,10 @@ def _tilted(problem: Problem, found: Scores, shares: np.ndarray) -> tuple[Scores
             max=LARGEST_TILT
         )
     changes = np.add.reduceat(shares * (tilts - 1), data.episode_starts)
+    change, error = significance(changes, data.clusters)
+    if not problem.is_table and abs(change) < TILTED * error:  # a fitted μ(a | s) would only add its own noise
+        return found, shares
     spread = found.influence._replace(terms=found.influence.terms + changes - changes.mean())
-    change = float(changes.sum())
     bounds = found.bounds and (found.bounds[0] + min(change, 0), found.bounds[1] + max(change, 0))
     return replace(found, value=found.value + change, influence=spread, bounds=bounds), shares * tilts
 
@@ -138,7 +150,7 @@ def stated(problem: Problem, intervals: Intervals, found: Scores) -> Iterator[st
         ends = "ends are" if is_open.all() else "lower end is" if is_open[0] else "upper end is"
         yield f"{cause}, so the interval's {ends} open. State reward_range to bound what was not seen."
     elif unstated.any() and (found.outside or math.isinf(found.below)):
-        yield "What the logs do not show is taken to lie within their range of returns. State reward_range if it may not."
+        yield "What the logs do not show is taken to lie within their range of returns: reward_range would replace it."
     if data.propensities is None and found.weighted:
         yield "The logs have no propensities, so they were estimated, cross-fitted."
     if (index := max(index for index, _ in intervals.tails)) > HEAVY:

@@ -28,11 +28,10 @@ NETWORK_ROWS = 2000
 
 class QuickModelSettings(ModelEstimatorSettings):
     steps: PositiveInt = 4000
-    members: PositiveInt = 2
 
 
 class QuickModel(ModelEstimator):
-    """Its model is one of three answers, so it can be smaller than where it stands alone."""
+    """Its model is one of three answers, so it gets fewer updates than where it stands alone."""
 
     schema = QuickModelSettings
 
@@ -115,7 +114,7 @@ def _linear(
 
 
 def _needs_a_network(problem: Problem) -> bool:
-    """Whether held-out loss finds the returns or the dynamics far from linear. A deadline needs the clock of `marginal`."""
+    """Whether held-out loss finds the returns or the dynamics far from linear. A deadline needs a clock."""
     nuisances = problem.nuisances
     if len(problem.data) < NETWORK_ROWS or (nuisances.deadline and not problem.settings.horizon):
         return False

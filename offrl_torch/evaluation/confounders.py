@@ -11,7 +11,7 @@ MOST_EARLIER = 40  # columns of the previous observation that are repeated
 
 def context(data: Dataset, actions: np.ndarray) -> np.ndarray:
     """The rank of an episode's timestamp, a fixed effect for each stratum, and the means of its group's others."""
-    parts = [np.zeros((len(data), 0))]
+    parts: list[np.ndarray] = [np.zeros((len(data), 0))]
     if data.timestamps is not None and np.ptp(data.timestamps):
         parts.append(np.searchsorted(np.sort(data.timestamps), data.timestamps)[:, None])
     for column in () if data.strata is None else data.strata.T:

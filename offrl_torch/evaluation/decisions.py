@@ -69,7 +69,8 @@ def log_ratios(problem: Problem, target: TargetPolicy) -> np.ndarray:
             "a deterministic continuous policy never repeats a logged action, so importance sampling has no weights: "
             "use auto, fqe, lstdq, mql, mwl or model, or pass bandwidth= to evaluate it with that much noise"
         )
-    assert isinstance(space := codec.action_space, Box)
+    space = codec.action_space
+    assert isinstance(space, Box)
     low, high = codec.encode_actions(np.stack([space.low, space.high]))
     inside = (ndtr((high - mean) / std) - ndtr((low - mean) / std)).clip(1e-300)
     logs = -(((actions - mean) / std) ** 2 / 2 + np.log(np.sqrt(2 * np.pi) * std * codec.half_ranges * inside)).sum(-1)
@@ -88,7 +89,8 @@ def _discrete(problem: Problem, probs: np.ndarray) -> Decisions:
 def _continuous(problem: Problem, actions: np.ndarray) -> Decisions:
     """A Gaussian kernel about the policy's action takes the place of its probability, with Scott's bandwidth."""
     nuisances, rows = problem.nuisances, problem.places
-    assert isinstance(model := nuisances.logging[0].models[0], logging_policy.Density)
+    model = nuisances.logging[0].models[0]
+    assert isinstance(model, logging_policy.Density)
     ours, logged = nuisances.residuals(actions, rows), nuisances.logged_residuals[rows]
     outside = model.lacks(actions, ours) & ~np.isclose(actions, nuisances.actions[rows], atol=1e-4).all(1)
     densities = nuisances.log_densities[rows] - logged[:, -1]  # of the residuals, but for a constant

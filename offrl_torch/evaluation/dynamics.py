@@ -33,7 +33,7 @@ class Dynamics:
         self.slopes[(states == following).all(0)] = 1
         changes = (following - self.slopes * states).round(6)
         self.change = crossfit.regress(inputs, changes, folds, without=("trees",))
-        held_out = folds.split(0)[1] if (folds.index == 0).sum() >= 100 else np.arange(len(rows))
+        held_out = folds.split(0)[1] if (folds.fold == 0).sum() >= 100 else np.arange(len(rows))
         self.noise = changes[held_out] - self.change.models[0](inputs.at(held_out))
         self.noise -= self.noise.mean(0)
 

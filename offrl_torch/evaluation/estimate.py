@@ -225,7 +225,7 @@ def conclude(problem: Problem, method: str, judged: Judged, rival: Scores | None
         verdict="cannot tell" if withheld else verdict,
         difference=difference,
         logged=intervals.of(logged),
-        against=rival and intervals.of(rival),
+        against=intervals.of(rival) if rival else None,
         coverage=_coverage(problem, found),
         action_shares=judged.action_shares,
         basis=found.basis,

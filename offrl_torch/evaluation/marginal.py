@@ -6,7 +6,7 @@ ratio of the logged action then multiplies. Both are fitted to the other folds.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,22 +71,36 @@ def fit(problem: Problem, policy: Target, decisions: Decisions) -> Marginal:
         fold: _moments(moves, design, errors, np.flatnonzero(moves.folds[:count] == fold), steps.steps == 0)
         for fold in np.unique(moves.folds)
     }
-    logged, values, weights, hidden = moves.logged.copy(), moves.values.copy(), np.zeros(count), []
+    logged, values, weights, hidden = moves.logged.copy(), moves.values.copy(), np.zeros((2, count)), []
     for fold in parts:
         others = [each for at, each in parts.items() if at != fold and each.squares] or list(parts.values())
-        critic, density, unbalanced = _solve(_Moments(*map(sum, zip(*others, strict=True))), design)
-        model = design.basis._replace(weights=np.column_stack([critic, density]))
+        *coefficients, unbalanced = _solve(_Moments(*(np.sum(part, 0) for part in zip(*others, strict=True))), design)
+        model = design.basis._replace(weights=np.column_stack(coefficients))
         for rows in _chunks(np.flatnonzero(moves.folds == fold)):
             values[rows] += model(moves.states.at(rows))[:, 0] * moves.goes_on[rows]
             at_pairs = model(moves.pairs.at(rows := rows[rows < count]))
             logged[rows] += at_pairs[:, 0] * moves.goes_on[rows]
-            weights[rows] = at_pairs[:, 1] * moves.masses[rows]
+            weights[:, rows] = at_pairs[:, 1:].T * moves.masses[rows]
         hidden.append(unbalanced)
     realised = problem.settings.gamma * (moves.there != np.arange(count))
     backups, ratios = Backups(values[steps.firsts], logged, realised * values[moves.there]), decisions.ratios
-    smoothing = (weights * decisions.smoothing[steps.rows]) @ backups.errors(problem) / problem.data.num_episodes
-    weights *= ratios[steps.rows] / max(ratios.mean(), 1e-9)
-    return Marginal(backups, weights, float(np.mean(hidden) + smoothing**2))
+    smoothing = (weights[0] * decisions.smoothing[steps.rows]) @ backups.errors(problem) / problem.data.num_episodes
+    by_ratios = Marginal(
+        backups, weights[0] * ratios[steps.rows] / max(ratios.mean(), 1e-9), float(np.mean(hidden) + smoothing**2)
+    )
+    return (
+        by_ratios
+        if problem.codec.discrete
+        else _steadier(problem, by_ratios, Marginal(backups, weights[1], float(np.mean(hidden))))
+    )
+
+
+def _steadier(problem: Problem, by_kernel: Marginal, by_features: Marginal) -> Marginal:
+    """A kernel about a continuous action may leave few rows. The pairs' own weights rely on the features instead, so
+    they serve where they are much more precise, and the kernel finds no fault with them."""
+    first, second = by_kernel.shares(problem), by_features.shares(problem)
+    agree = abs((first - second).sum()) < 2 * np.linalg.norm(first - second)
+    return by_features if agree and first @ first > 2 * (second @ second) else by_kernel
 
 
 def scores(problem: Problem, fitted: Marginal) -> Scores:
@@ -114,7 +128,8 @@ def _moments(
     moves: _Transitions, design: ridge.Design, errors: np.ndarray, own: np.ndarray, first: np.ndarray
 ) -> _Moments:
     size, states = len(design.of_actions), ~design.of_actions
-    found = _Moments(*map(np.zeros, ((2 * size + 1,) * 2, (states.sum(),) * 2, (size, states.sum()), size, 1)))
+    shapes: list[Any] = [(2 * size + 1,) * 2, (states.sum(),) * 2, (size, states.sum()), size, 1]
+    found = _Moments(*(np.zeros(shape) for shape in shapes))
     for rows in _chunks(own):
         pairs, there = design.basis.features(moves.pairs.at(rows)).astype(float), moves.there[rows]
         roots = np.sqrt(moves.masses[rows] * moves.goes_on[rows])
@@ -129,8 +144,8 @@ def _moments(
     return found
 
 
-def _solve(moments: _Moments, design: ridge.Design) -> tuple[np.ndarray, np.ndarray, float]:
-    """The coefficients of the critic and of the states' weights, and the posterior variance of the imbalance.
+def _solve(moments: _Moments, design: ridge.Design) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """The coefficients of the critic, the states' weights and the pairs'; and the posterior variance of the imbalance.
 
     At the true critic E[φ·δ] = b − A·θ has the variance σ²·Σ, so θ is a ridge regression of Σ^(−½)·b on Σ^(−½)·A.
     """
@@ -156,7 +171,7 @@ def _solve(moments: _Moments, design: ridge.Design) -> tuple[np.ndarray, np.ndar
     unbalanced = squares / count * imbalance @ np.linalg.solve(normal + np.diag(penalties), imbalance)
     arrivals, density = starts[own] + pairs @ (flow[:, own] + scale * moments.into_final), np.zeros(size)
     density[own] = np.linalg.solve(gram[np.ix_(own, own)] + scale * moments.final + np.diag(damping[own]), arrivals)
-    return critic, density, float(unbalanced)
+    return critic, density, pairs, float(unbalanced)
 
 
 def _transitions(problem: Problem, policy: Target, decisions: Decisions) -> _Transitions:
@@ -188,7 +203,7 @@ def _transitions(problem: Problem, policy: Target, decisions: Decisions) -> _Tra
     pairs = states.at(own).taking(taken)
     return _Transitions(
         states.taking(actions),
-        folds.index,
+        folds.fold,
         goes_on,
         values + future,
         pairs,

@@ -92,9 +92,10 @@ class Nuisances:
 
     @cached_property
     def propensities(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Of every discrete action; a lesser estimate, for overlap; and the thresholds. Logged ones are used as far as they go.
+        """Of every discrete action; a lesser estimate, for overlap; and the thresholds.
 
-        A rule is blurred near its boundary, and less so by a model that saw the row. So overlap needs both to agree.
+        Logged ones are used as far as they go. A model blurs a rule near its boundary, and less so at rows that it saw,
+        so overlap needs such a model to agree with the held-out one.
         """
         given, taken = self.data.propensities, self.actions > 0
         thresholds = logging_policy.thresholds(self.actions)
@@ -108,7 +109,8 @@ class Nuisances:
             counts[inputs.states, taken.argmax(1)] = True
             least *= counts[inputs.states]
         if given is None:
-            assert isinstance(model := fit.models[0], logging_policy.Propensities)
+            model = fit.models[0]
+            assert isinstance(model, logging_policy.Propensities)
             return held_out.clip(0.1 / len(taken)), least, model.thresholds
         others = (1 - given).clip(0) / (held_out * ~taken).sum(1).clip(1e-3)
         held_out, least = (np.where(taken, given[:, None], others[:, None] * table) for table in (held_out, least))

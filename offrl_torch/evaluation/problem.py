@@ -1,4 +1,4 @@
-"""One evaluation problem: the episodes that judge, the settings, and the work that all policies and estimators share."""
+"""One evaluation problem: the episodes that judge, the settings, and the work that policies and estimators share."""
 
 import math
 from functools import cached_property
@@ -106,10 +106,11 @@ class Problem:
         rewards, slack = data.rewards, 1e-6 * np.abs(data.rewards).max()
         if (least is not None and least > rewards.min() + slack) or (most is not None and most < rewards.max() - slack):
             raise ValueError(
-                f"reward_range=({least}, {most}) does not hold the logged rewards, {rewards.min():g} to {rewards.max():g}"
+                f"reward_range=({least}, {most}) does not hold the logged rewards, "
+                f"{rewards.min():g} to {rewards.max():g}"
             )
-        steps = steps or (10 * data.episode_lengths.max() if gamma == 1 else math.inf)
-        length = steps if gamma == 1 else (1 - gamma**steps) / (1 - gamma)
+        longest = steps or (10 * data.episode_lengths.max() if gamma == 1 else math.inf)
+        length = longest if gamma == 1 else (1 - gamma**longest) / (1 - gamma)
         if data.terminations.any() and not rewards[~data.terminations].any():  # only an episode's end pays
             length = float(data.terminations.all())
         return (

@@ -136,7 +136,7 @@ class Search:
             sum(each.provenance.choices for each in some.values() if each.provenance) for some in (tried, policies)
         )
         level = EvaluationSettings.among(self.judging).level
-        judging = self.judging | {"level": 1 - (1 - level) * own / count}
+        judging: dict[str, Any] = self.judging | {"level": 1 - (1 - level) * own / count}
         found = rank(policies, self.data, self.options.method, progress=progress, **judging)
         order = sorted(found.order, key=lambda name: found.estimates[name].verdict != "better")
         chosen = {name: chosen_among(policies[name], count) for name in order}
@@ -159,9 +159,9 @@ def tune(
 ) -> Tuning:
     """A candidate is a learner's name or class, or a dict of `algo` and its settings. By default, a small grid.
 
-    `settings` are those of `TuningSettings`, those that every learner has, and `horizon`, `level` and `reward_range`. With `out`, a
-    rerun skips the finished candidates and resumes the others. `workers` are processes: by default networks on a
-    CPU get as many as the cores allow.
+    `settings` are those of `TuningSettings`, those that every learner has, `horizon`, `level` and `reward_range`. With
+    `out`, a rerun skips the finished candidates and resumes the others. `workers` are processes: by default networks on
+    a CPU get as many as the cores allow.
     """
     search = Search(data, candidates, None if out is None else Path(out).expanduser(), settings)
     if workers is not None and (not isinstance(workers, int) or workers < 1):

@@ -14,7 +14,7 @@ EXACT = 1e-4  # a loss below which nothing further is tried
 
 
 class Folds(NamedTuple):
-    index: np.ndarray  # the fold of each row. A row of fold −1 is only ever trained on
+    fold: np.ndarray  # of each row. A row of fold −1 is only ever trained on
     clusters: np.ndarray  # of each row, numbered in a random order
     total: int
 
@@ -29,7 +29,7 @@ class Folds(NamedTuple):
         return cls(clusters % total, clusters, total)
 
     def at(self, rows: np.ndarray | slice) -> "Folds":
-        return Folds(self.index[rows], self.clusters[rows], self.total)
+        return Folds(self.fold[rows], self.clusters[rows], self.total)
 
     def first(self) -> "Folds":
         """One split, for a model that serves on other rows than these."""
@@ -37,12 +37,12 @@ class Folds(NamedTuple):
 
     def split(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows to train on, and those to predict."""
-        own = self.index == fold
+        own = self.fold == fold
         return np.flatnonzero(~own | own.all()), np.flatnonzero(own)
 
     def gather(self, models: Sequence[Any], predict: Callable[[Any, np.ndarray], np.ndarray]) -> np.ndarray:
         """For each row, `predict(model, rows)` by the model that did not see it."""
-        rows = [np.flatnonzero(self.index.clip(0) == fold) for fold in range(self.total)]
+        rows = [np.flatnonzero(self.fold.clip(0) == fold) for fold in range(self.total)]
         parts = np.concatenate([predict(model, own) for model, own in zip(models, rows, strict=True) if len(own)])
         whole = np.empty_like(parts)
         whole[np.concatenate(rows)] = parts

@@ -10,6 +10,7 @@ from torch.nn import functional
 from offrl_torch.nuisances.models import Inputs, Model, Network, Trees
 from offrl_torch.nuisances.threads import one_thread
 
+REGRESSION_RATE, CLASSIFIER_RATE = 0.15, 0.2  # of boosting
 WIDTH, BATCH, LEARNING_RATE = 96, 256, 1e-2
 FEWEST_UPDATES, PASSES = 600, 2
 SPARSITY = 1.4  # the weight of a group lasso on the inputs, in standard errors of the loss's slope
@@ -20,7 +21,7 @@ ABSENT = -30.0  # the logit of a class that was not seen
 def boosted_regression(inputs: Inputs, targets: np.ndarray, validation: np.ndarray) -> Model:
     from sklearn.ensemble import HistGradientBoostingRegressor  # half a second to import
 
-    fits = [_boost(HistGradientBoostingRegressor, inputs, target, validation, 0.15) for target in targets.T]
+    fits = [_boost(HistGradientBoostingRegressor, inputs, target, validation, REGRESSION_RATE) for target in targets.T]
     trees = [(at, tree) for at, fit in enumerate(fits) for (tree,) in _rounds(fit)]
     return Model.of(np.array([fit._baseline_prediction.item() for fit in fits]), _as_arrays(trees, len(fits)))
 
@@ -32,7 +33,7 @@ def boosted_classifier(inputs: Inputs, targets: np.ndarray, validation: np.ndarr
     validation = validation & np.isin(labels, labels[~validation])
     if not validation.any() or len(np.unique(labels)) < 2:
         return Model.of(np.where(targets.any(0), 0, ABSENT))
-    fit = _boost(HistGradientBoostingClassifier, inputs, labels, validation, 0.2)
+    fit = _boost(HistGradientBoostingClassifier, inputs, labels, validation, CLASSIFIER_RATE)
     outputs, intercept = fit.classes_[-fit.n_trees_per_iteration_ :], np.where(targets.any(0), 0, ABSENT)
     intercept[outputs] = fit._baseline_prediction[0]
     trees = [pair for added in _rounds(fit) for pair in zip(outputs, added, strict=True)]

@@ -17,7 +17,7 @@ ALMOST_NEVER = 0.02
 MOST_LEAVES = 32
 LEAST_SPREAD = 1e-3  # of continuous actions about their mean, in half ranges
 TOLERANCE = 0.02  # of a range, by which it is widened
-RAREST = 1e-3  # the share of logged continuous actions whose density counts as no overlap
+RAREST = 3  # logged continuous actions, at most, whose density may count as no overlap
 
 
 def threshold(rows: int) -> float:
@@ -117,7 +117,7 @@ def fit(inputs: Inputs, actions: np.ndarray, folds: Folds) -> Fit:
         return _density(inputs, actions.astype(float), folds)
     found, least = crossfit.classify(inputs, actions, folds), thresholds(actions)
     if found.name not in ("constant", "table"):
-        held_out = folds.index >= 0
+        held_out = folds.fold >= 0
         least = _calibrated(
             softmax(found.predict(inputs.at(held_out), folds.at(held_out)), 1), actions[held_out], least
         )
@@ -192,7 +192,7 @@ def _density(inputs: Inputs, actions: np.ndarray, folds: Folds) -> Fit:
     heights = np.array([_histogram(column, own, bins) for column, own in zip(residuals.T, ends.T, strict=True)])
     first = Density(means.models[0], scales.models[0], whitening, ends, heights, np.array(0.0), logged)
     logs = first.log_heights(residuals)
-    first = first._replace(least=np.array(np.quantile(logs, RAREST, method="lower") - math.log(2)))
+    first = first._replace(least=np.array(np.sort(logs)[min(RAREST, len(logs) // 1000)] - math.log(2)))
     loss = len(whitening) * np.log(spreads).mean() - np.linalg.slogdet(whitening)[1] - logs.mean()
     pairs = zip(means.models, scales.models, strict=True)
     return Fit(means.name, [first._replace(mean=mean, scale=scale) for mean, scale in pairs], float(loss))

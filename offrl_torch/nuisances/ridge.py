@@ -81,8 +81,8 @@ def solve(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (D, outputs) coefficients, and the first output's D penalties, from ΦᵀΦ, ΦᵀY and ΣY².
 
-    The first feature is the intercept, and is not penalised. Each other has a prior variance of its own, which MacKay's update
-    moves towards its coefficient's square and its group's mean. Each output has its own overall penalty.
+    The first feature is the intercept, and is not penalised. Each other has a prior variance of its own, which MacKay's
+    update moves towards its coefficient's square and its group's mean. Each output has its own overall penalty.
     """
     means, levels = gram[0, 1:] / gram[0, 0], cross[0] / gram[0, 0]
     squares = np.maximum(squares - cross[0] * levels, 1e-30)

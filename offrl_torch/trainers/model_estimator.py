@@ -73,7 +73,7 @@ class ModelEstimator(LSTDQ):
         starts = self.plain.spread(self.plain.start_rows, MOST_STARTS if self.finished else EARLY_ROLLOUTS).observations
         starts = starts.repeat(-(-(ROLLOUTS if self.finished else 1) // len(starts)), 1)
         values = self.units.decode(self._rollouts(starts).mean(1).double().cpu().numpy())
-        return float(values.mean()), {"disagreement": float(values.std())}
+        return float(values.mean()), {"disagreement": float(values.std(ddof=len(values) > 1))}
 
     def _rollouts(self, starts: Tensor) -> Tensor:
         """The return from each start in each model. The chance that an episode has ended is carried as a weight."""

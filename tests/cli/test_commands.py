@@ -157,3 +157,23 @@ def test_help_lists_a_methods_settings(command):
     status, shown, _ = command("train algo=iql --help")
     assert status == 0
     assert "algo.expectile=0.7" in shown
+
+
+def test_constants_exports_and_comparisons_can_be_typed(command):
+    rows = [f"{ward},{action},{1 * (action == 'low dose')}" for ward in "ab" for action in ("low dose", "wait")]
+    Path("logs.csv").write_text("\n".join(["ward,action,reward", *rows * 100, *["c,wait,0"] * 100]))
+    logs = "dataset=file dataset.path=logs.csv dataset.ends=terminated"
+    status, shown, _ = command(f"evaluate 'checkpoint=always:low dose' {logs} out=open")
+    found = result("open")["estimate"]
+    assert (status, found["lower"], found["action_shares"]) == (0, None, {"low dose": 1, "wait": 0})
+    assert "open to open" in shown and "'low dose' 100.0%" in shown
+    assert (
+        command(f"evaluate 'checkpoint=always:low dose' against=always:wait reward_range=[0,1] {logs} out=paired")[0]
+        == 0
+    )
+    found = result("paired")["estimate"]
+    assert (found["verdict"], found["against"]["value"], found["upper"]) == ("better", pytest.approx(0, abs=1e-6), 1)
+    assert command(f"train algo=fqi gamma=0.5 {logs} out=run")[0] == command("export checkpoint=run")[0] == 0
+    assert command("rank checkpoints=[run/policy.onnx,always:wait] out=ranked")[0] == 0
+    best = result("ranked")["ranking"]["candidates"][0]
+    assert (best["name"], best["gamma"], best["episodes"]) == ("run/policy.onnx", 0.5, 100)

@@ -49,3 +49,17 @@ def test_the_cache_drops_data_whose_source_is_gone(tmp_path, monkeypatch):
         cache.cached(tmp_path / name, lambda: {"rewards": np.zeros(cache.FROM_ROWS)})
         shutil.rmtree(tmp_path / "deleted", ignore_errors=True)
     assert len(list(tmp_path.glob("offrl_torch/*.npz"))) == 2
+
+
+@pytest.mark.parametrize("name", ["site_id", "SiteID", "Site ID", "siteid", "wardId", "site.id"])
+def test_an_id_with_few_values_gives_strata_however_it_is_spelt(name):
+    data = offrl.load_dataset(visits(**{name: np.arange(900) // 300}, paid=1.0, lipid=2.0), ends="terminated")
+    assert data.schema.names == ["level", "paid", "lipid"]
+    assert data.strata[:, 0].tolist() == (np.arange(900) // 300).tolist()
+
+
+def test_timestamps_and_strata_survive_selection_and_conversion():
+    times = pd.Timestamp("1970-01-01") + pd.to_timedelta(np.arange(900), "s")
+    data = offrl.load_dataset(visits(timestamp=times.astype(str), site_id=np.arange(900) // 300), ends="terminated")
+    back = offrl.load_dataset(offrl.to_minari(data.select([1, 299]), "context/visits-v0"))
+    assert (back.timestamps.tolist(), back.strata.tolist()) == ([3] * 3 + [897] * 3, [[0]] * 3 + [[1]] * 3)
