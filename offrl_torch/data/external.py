@@ -70,7 +70,7 @@ def _answer(policy: Any, rows: np.ndarray, spaces: Spaces, steps: int | np.ndarr
 
 
 def as_logged(rows: np.ndarray, schema: Schema | None) -> Any:
-    """A table's own columns, with labels that are numbers or flags as such, and NaN for what was missing."""
+    """A table's own columns: as its data frame had them, or as pandas would read its text."""
     if not schema or not (schema.fields or schema.records):
         return rows
     if not schema.records:
@@ -79,7 +79,13 @@ def as_logged(rows: np.ndarray, schema: Schema | None) -> Any:
 
     frame = pd.DataFrame(schema.nest(rows) if schema.fields else {}, range(len(rows)))
     for field in schema.fields:
-        if labels := [label for label in field.labels or () if label != ""]:
+        if (original := (schema.originals or {}).get(field.name)) is not None:
+            values = frame[field.name].to_numpy()
+            places = original.index.get_indexer(values)
+            if (places < 0).any():  # a model's state takes the next logged value
+                places = np.where(places < 0, original.index.searchsorted(values).clip(max=len(original) - 1), places)
+            frame[field.name] = original.iloc[places].set_axis(frame.index)
+        elif labels := [label for label in field.labels or () if label != ""]:
             frame[field.name] = frame[field.name].map(dict(zip(labels, cells.typed(labels), strict=True)))
     return frame
 

@@ -1,9 +1,10 @@
 """Between the user's own records, nested observations and named actions, and the flat numbers of a Dataset."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,9 @@ class Schema:
     mask: tuple[Path, ...] = ()  # the fields that together say which actions are allowed
     records: bool = False  # whether the fields are a table's columns
     finite: bool = False  # whether the only field is the number of a state
+    originals: Any = dataclasses.field(
+        default=None, compare=False, repr=False
+    )  # a data frame's own cells by column; never stored
 
     @classmethod
     def of_spaces(cls, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> "Schema":
@@ -161,7 +165,7 @@ class Schema:
         return _tree({path: np.concatenate(parts, -1) for path, parts in leaves.items()})
 
     def describe(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: part for name, part in asdict(replace(self, originals=None)).items() if name != "originals"}
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Schema":

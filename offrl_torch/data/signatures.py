@@ -76,17 +76,19 @@ def of(data: Dataset) -> Arrays:
     return found | {"recurring": np.array((np.diff(sample, axis=0) != 0).sum(0).max() < FEW_VALUES)}
 
 
-def resembles(stored: Arrays, data: Dataset) -> bool:
-    """Whether the data share episodes with the stored dataset, or cannot be told from a part of it."""
+def resembles(stored: Arrays, data: Dataset, asked: np.ndarray) -> bool:
+    """Whether the `asked` episodes share some with the stored dataset, or cannot be told from a part of it."""
     prefixes = [prefix for prefix in _prefixes(data) if f"{prefix}/moments" in stored]
     for prefix in prefixes:
         steps, theirs = _Steps.of(data, prefix), stored[f"{prefix}/moments"]
-        own = steps.moments
+        own, rows = steps.moments, asked[steps.episodes]
+        steps = _Steps(steps.labels[rows], steps.numbers[rows], steps.episodes[rows], steps.whole)
         if own.shape != theirs.shape:
             return True
         ratio = np.where((own[1] < 1e30) & (theirs[1] < 1e30), own[1] / theirs[1], 1)
         converted = theirs * 10 ** np.rint(np.log10(ratio))  # the same units, or cents
-        for moments in (converted, own, np.column_stack([converted[:, :-1], own[:, -1]])):
+        rewards = own[:, -1], own[:, -1] * [1, -1]  # in other units, or turned into costs
+        for moments in (converted, own, *(np.column_stack([converted[:, :-1], each]) for each in rewards)):
             for name, counts in steps.counts(moments):
                 old, new = _aligned(stored[f"{prefix}/{name}"], counts)
                 finest = name == f"width {WIDTHS[-1]}" and prefix == max(prefixes)

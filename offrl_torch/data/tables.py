@@ -54,6 +54,7 @@ def read(
 class _Table:
     def __init__(self, frame: pd.DataFrame, chosen: Chosen, categories: Sequence[str], decimal: str | None) -> None:
         separator = frame.attrs.get("separator")
+        self.is_text = separator is not None
         self.frame = frame = frame.set_axis([str(name).strip() for name in frame.columns], axis=1)
         self.roles = roles = Roles.assign(list(frame.columns), chosen)
         if frame.empty:
@@ -88,7 +89,20 @@ class _Table:
         spaces = {"action_space": Discrete(len(labels))} if labels else {}
         if schema.finite and (states := schema.fields[0].labels):
             spaces["observation_space"] = Discrete(len(states))
-        return rows.chain(log, schema=schema, **spaces)
+        originals = self._originals(schema, log["observations"]) if schema.fields else None
+        return rows.chain(log, schema=replace(schema, originals=originals), **spaces)
+
+    def _originals(self, schema: Schema, observations: np.ndarray) -> dict[str, pd.Series]:
+        """For each column that was not floats, a cell for each value that was read. A text file's flags are such."""
+        found, read = {}, schema.nest(observations)
+        for name in (field.name for field in schema.fields):
+            column = self.frame[name]
+            if self.is_text and column.str.lower().isin(("true", "false")).all():
+                column = column.str.lower() == "true"
+            if column.dtype.kind != "f" and (column.dtype.kind == "b" or not self.is_text):
+                cells_read = column.set_axis(read[name])
+                found[name] = cells_read[~cells_read.index.duplicated()].sort_index()
+        return found
 
     def _spread_lists(self) -> None:
         """A cell that holds a list, as in Parquet, becomes a column for each element."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from offrl_torch.evaluation import fitted
 from offrl_torch.evaluation.decisions import Decisions
-from offrl_torch.evaluation.intervals import HEAVY, Interval, Intervals
+from offrl_torch.evaluation.intervals import HEAVY, MUCH, Interval, Intervals
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.evaluation.scores import Scores
 from offrl_torch.trainers.estimator import Estimator
@@ -142,11 +142,8 @@ def stated(problem: Problem, intervals: Intervals, found: Scores) -> Iterator[st
     data, unstated, is_open = problem.whole, intervals.unstated, intervals.open_ends(found)
     yield from (UNCONFOUNDED, STABLE, *[MARKOV] * found.markov)
     if is_open.any():
-        cause = (
-            "All logged rewards are equal"
-            if intervals.is_constant
-            else f"{found.outside:.1%} of the policy lies outside the logs"
-        )
+        cause = "The logged returns are all equal, or too few"
+        cause = f"{found.outside:.1%} of the policy lies outside the logs" if found.outside > MUCH else cause
         ends = "ends are" if is_open.all() else "lower end is" if is_open[0] else "upper end is"
         yield f"{cause}, so the interval's {ends} open. State reward_range to bound what was not seen."
     elif unstated.any() and (found.outside or math.isinf(found.below)):

@@ -23,6 +23,7 @@ USABLE, USABLE_SHARE = 30, 0.05  # the effective episodes, and their share, with
 AS_PRECISE = 1.25  # times the standard error of the marginal estimate
 FLEXIBLE = ("trees", "network")
 WORTH_A_NETWORK = 0.8  # the held-out loss of trees or a network, over that of a linear model or splines
+NOISELESS = 0.05  # the share of the rewards' variance that their model leaves
 NETWORK_ROWS = 2000
 
 
@@ -114,7 +115,10 @@ def _linear(
 
 
 def _needs_a_network(problem: Problem) -> bool:
-    """Whether held-out loss finds the returns or the dynamics far from linear. A deadline needs a clock."""
+    """Whether held-out loss finds the returns or the dynamics far from linear, or no noise in the rewards to memorise.
+
+    A deadline needs the clock of the linear critic.
+    """
     nuisances = problem.nuisances
     if len(problem.data) < NETWORK_ROWS or (nuisances.deadline and not problem.settings.horizon):
         return False
@@ -123,6 +127,6 @@ def _needs_a_network(problem: Problem) -> bool:
     def bent(fit: CrossFit) -> bool:
         return fit.loss < WORTH_A_NETWORK * fit.loss_without(FLEXIBLE)
 
-    return (modelled and (bent(nuisances.dynamics.change) or bent(nuisances.dynamics.ending))) or bent(
-        nuisances.returns
-    )
+    if modelled and (bent(nuisances.dynamics.change) or bent(nuisances.dynamics.ending)):
+        return True
+    return nuisances.rewards.loss < NOISELESS or bent(nuisances.returns)

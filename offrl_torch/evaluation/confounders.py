@@ -6,19 +6,22 @@ from offrl_torch.data.dataset import Dataset
 from offrl_torch.nuisances.covariates import standardised
 
 MOST_ACTIONS = 16  # columns of an action that are summarised
+RECENT = (10, 50)  # episodes, whose means follow patterns that no calendar does
+DATES = (3e8, 5e9)  # seconds since 1970, from 1979 to 2128. Times in this range, or in milliseconds, are dates
 MOST_EARLIER = 40  # columns of the previous observation that are repeated
 
 
-def context(data: Dataset, actions: np.ndarray) -> np.ndarray:
-    """The rank of an episode's timestamp, a fixed effect for each stratum, and the means of its group's others."""
-    parts: list[np.ndarray] = [np.zeros((len(data), 0))]
+def context(data: Dataset, actions: np.ndarray, confounded_groups: bool) -> np.ndarray:
+    """When an episode began, a fixed effect for each stratum, and what its group is like."""
+    parts: list[np.ndarray] = [np.zeros((data.num_episodes, 0))]
     if data.timestamps is not None and np.ptp(data.timestamps):
-        parts.append(np.searchsorted(np.sort(data.timestamps), data.timestamps)[:, None])
-    for column in () if data.strata is None else data.strata.T:
+        parts += _of_time(data.timestamps[data.episode_starts], _episode_means(data, actions))
+    for column in () if data.strata is None else data.strata[data.episode_starts].T:
         parts.append(column[:, None] == np.unique(column))
     if data.clusters.max() + 1 < data.num_episodes:
-        parts.append(_others_means(data, actions))
-    return standardised(np.hstack(parts)).astype(np.float32)
+        parts += _of_groups(data, _episode_means(data, actions), confounded_groups)
+    table = standardised(np.column_stack(parts))
+    return table[:, table.any(0)].astype(np.float32)[data.row_episodes]
 
 
 def history(data: Dataset, actions: np.ndarray, states: np.ndarray) -> np.ndarray:
@@ -40,11 +43,33 @@ def _outcomes(data: Dataset, actions: np.ndarray) -> np.ndarray:
     return standardised(np.column_stack([data.rewards, actions[:, :MOST_ACTIONS]]))
 
 
-def _others_means(data: Dataset, actions: np.ndarray) -> np.ndarray:
-    """Mundlak's device. Where a whole group gets one action, that is the design, and there is nothing to adjust for."""
-    means = np.add.reduceat(_outcomes(data, actions), data.episode_starts) / data.episode_lengths[:, None]
+def _episode_means(data: Dataset, actions: np.ndarray) -> np.ndarray:
+    return np.add.reduceat(_outcomes(data, actions), data.episode_starts) / data.episode_lengths[:, None]
+
+
+def _of_time(times: np.ndarray, means: np.ndarray) -> list[np.ndarray]:
+    """The time's rank, the means of the episodes just before, and for dates the hour, the weekday and the day."""
+    order = np.lexsort([np.random.default_rng(0).random(len(times)), times])
+    sums, ranks = np.vstack([0 * means[:1], means[order].cumsum(0)]), np.argsort(order)
+    parts = [np.searchsorted(times[order], times), *((sums[ranks] - sums[(ranks - n).clip(0)]) / n for n in RECENT)]
+    for unit in (1, 1000):
+        if DATES[0] < times.min() / unit and times.max() / unit < DATES[1]:
+            days, hours = np.divmod(times / unit / 3600, 24)
+            dates = days.astype("datetime64[D]")
+            of_month = (dates - dates.astype("datetime64[M]")).astype(int)
+            parts += [(days[:, None] - 4) % 7 == np.arange(7), (days - 4) % 7 > 4, of_month, hours]
+            parts += [np.cos(hours * np.pi / 12), np.sin(hours * np.pi / 12)]
+    return parts
+
+
+def _of_groups(data: Dataset, means: np.ndarray, confounded: bool) -> list[np.ndarray]:
+    """Mundlak's device: the means of the group's other episodes.
+
+    Those are a noisy measure of a small group. So where groups are `confounded`, it is their own mean action, given
+    which actions are compared within groups. Where each group gets one action, that is the design.
+    """
     sums, counts = np.zeros((data.clusters.max() + 1, means.shape[1])), np.bincount(data.clusters)[data.clusters, None]
     np.add.at(sums, data.clusters, means)
-    if np.allclose(sums[data.clusters, 1:] / counts, means[:, 1:]):
-        return np.zeros((len(data), 0))
-    return ((sums[data.clusters] - means) / counts)[data.row_episodes]
+    if np.allclose(own := sums[data.clusters, 1:] / counts, means[:, 1:]):
+        return []
+    return [own if confounded else (sums[data.clusters] - means) / counts]

@@ -14,6 +14,7 @@ from offrl_torch.trainers import target_policy
 from offrl_torch.trainers.target_policy import Target, TargetPolicy
 
 ENOUGH = 30  # effective rows, for which a kernel is widened
+SAME = 1e-5  # of continuous actions, in half ranges
 WIDENINGS = (1, 1.5, 2.25)
 
 
@@ -87,28 +88,35 @@ def _discrete(problem: Problem, probs: np.ndarray) -> Decisions:
 
 
 def _continuous(problem: Problem, actions: np.ndarray) -> Decisions:
-    """A Gaussian kernel about the policy's action takes the place of its probability, with Scott's bandwidth."""
+    """A Gaussian kernel about the policy's action takes the place of its probability, with Scott's bandwidth.
+
+    An action that many rows took exactly needs no kernel, and those rows are no part of another action's.
+    """
     nuisances, rows = problem.nuisances, problem.places
-    model = nuisances.logging[0].models[0]
+    model, taken, (atoms, chances) = nuisances.logging[0].models[0], nuisances.actions[rows], nuisances.atoms
     assert isinstance(model, logging_policy.Density)
+    wanted, at_atom = ((np.abs(each[:, None] - atoms) < SAME).all(2) for each in (actions, taken))
+    chances, same = (chances[rows] * wanted).sum(1), (np.abs(actions - taken) < SAME).all(1)
+    exact = chances >= min(logging_policy.threshold(len(nuisances.actions)), 0.05)
     ours, logged = nuisances.residuals(actions, rows), nuisances.logged_residuals[rows]
-    outside = model.lacks(actions, ours) & ~np.isclose(actions, nuisances.actions[rows], atol=1e-4).all(1)
-    densities = nuisances.log_densities[rows] - logged[:, -1]  # of the residuals, but for a constant
-    distances, scott = np.square(ours - logged)[~outside, :-1].sum(1), len(rows) ** (-1 / (4 + actions.shape[1]))
+    outside = model.lacks(actions, ours) & ~same & ~exact
+    smooth, others = ~outside & ~exact, at_atom.any(1) & ~same & (at_atom.any(1).mean() < 0.9)
+    densities = (nuisances.log_densities[rows] - logged[:, -1])[smooth]  # of the residuals, but for a constant
+    distances, scott = np.square(ours - logged)[smooth, :-1].sum(1), len(rows) ** (-1 / (4 + actions.shape[1]))
 
     def ratios(width: float) -> np.ndarray:
-        found, logs = np.ones(len(rows)), -distances / width**2 / 2 - densities[~outside]
+        found, logs = np.where(exact, same / chances.clip(1e-9), 1), -distances / width**2 / 2 - densities
         if len(logs):
-            kernel = np.exp(logs - logs.max())
+            kernel = np.exp(logs - logs.max()) * (1e-9 + ~others[smooth])
             kernel = kernel.clip(max=kernel.mean() * len(kernel) ** 0.5)
-            found[~outside] = kernel / kernel.mean()
+            found[smooth] = kernel / kernel.mean()
         return found
 
     for widening in WIDENINGS:
         if weight_diagnostics(narrow := ratios(widening * scott))["effective_size"] >= ENOUGH:
             break
-    filled, innovations = np.where(outside[:, None], nuisances.actions[rows], actions), (ours * logged)[:, :-1].sum(1)
-    return Decisions(filled, 1.0 * outside, narrow, ~outside * innovations, ratios(2**0.5 * widening * scott) - narrow)
+    innovations, smoothing = ~outside * (ours * logged)[:, :-1].sum(1), ratios(2**0.5 * widening * scott) - narrow
+    return Decisions(np.where(outside[:, None], taken, actions), 1.0 * outside, narrow, innovations, smoothing)
 
 
 def _logs(ratios: np.ndarray) -> np.ndarray:

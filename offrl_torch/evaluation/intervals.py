@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betaincinv, ndtri, stdtrit
 
 from offrl_torch.evaluation.problem import Problem
-from offrl_torch.evaluation.scores import Scores
+from offrl_torch.evaluation.scores import FEWEST_EFFECTIVE, Scores
 from offrl_torch.linear.noise import Influence
 
 MUCH = 0.05  # of a policy. If more lies outside the logs, the logged range is no guide to it
@@ -58,8 +58,8 @@ class Intervals:
         return Interval(value, float(lower), float(upper))
 
     def open_ends(self, scores: Scores) -> np.ndarray:
-        """Rewards that never vary show nothing of how large another one might be."""
-        return self.unstated & (scores.outside > MUCH or self.is_constant)
+        """Rewards that never vary, or a handful of them, show nothing of how large another one might be."""
+        return self.unstated & (scores.outside > MUCH or self.is_constant or len(self.problem.whole) < FEWEST_EFFECTIVE)
 
     def _range(self, scores: Scores) -> tuple[float, float]:
         """A logged extreme that occurred once is probably not the limit, so there sampling error may pass it."""

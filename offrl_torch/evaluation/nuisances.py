@@ -19,6 +19,7 @@ from offrl_torch.nuisances.support import Support
 
 AT_DEADLINE = 0.2  # the share of episodes that must terminate on the same last step
 SIGNIFICANT = 3.5  # standard errors
+ATOM = 0.03  # the share of rows with which a continuous action has a probability, and not a density
 ROUNDING = 2e-3  # of logged propensities
 
 
@@ -48,7 +49,7 @@ class Nuisances:
 
     @cached_property
     def context(self) -> np.ndarray:
-        return confounders.context(self.data, self.actions)
+        return confounders.context(self.data, self.actions, self._groups_predict_actions())
 
     @cached_property
     def history(self) -> np.ndarray:
@@ -138,6 +139,17 @@ class Nuisances:
         return model.log_heights(residuals) + residuals[:, -1] - np.log(self.codec.half_ranges).sum()
 
     @cached_property
+    def atoms(self) -> tuple[np.ndarray, np.ndarray]:
+        """Continuous actions that many rows took exactly, such as a dose of 0; and each row's propensity of them."""
+        values, kinds, counts = np.unique(self.actions, axis=0, return_inverse=True, return_counts=True)
+        common = np.flatnonzero(counts >= max(ATOM * len(kinds), 10))
+        if not len(common):
+            return values[:0], np.zeros((len(kinds), 0))
+        classes, inputs = kinds.reshape(-1, 1) == common, self.logging[1]._replace(discrete=True)
+        fit = logging_policy.fit(inputs, np.column_stack([classes, ~classes.any(1)]).astype(np.float32), self.folds)
+        return values[common], self.probs(fit, inputs)[:, :-1]
+
+    @cached_property
     def support(self) -> Support:
         return Support.of_states(self.data, self.codec)
 
@@ -191,10 +203,24 @@ class Nuisances:
         fixed = np.allclose(own[taken.argmax(1)], given, rtol=ROUNDING) and abs(own.sum() - 1) < 10 * ROUNDING
         return np.where(taken, given[:, None], own) if fixed else None
 
+    @cached_property
+    def _action_errors(self) -> np.ndarray:
+        models = self.markov_logging.models
+        return self.actions - self.folds.gather(models, lambda model, rows: model.expected(self.states.at(rows)))
+
     def _history_predicts_actions(self) -> bool:
         """A score test of the Markov model's residuals."""
         if self.steps.longest == 1:
             return False
-        fit, history = self.markov_logging, self.history[:, : confounders.history_width(self.actions)]
-        errors = self.actions - self.folds.gather(fit.models, lambda model, rows: model.expected(self.states.at(rows)))
+        history, errors = self.history[:, : confounders.history_width(self.actions)], self._action_errors
         return bool((np.abs(history.T @ errors) > SIGNIFICANT * np.sqrt((history**2).T @ errors**2) + 1e-6).any())
+
+    def _groups_predict_actions(self) -> bool:
+        """For one step without propensities, whether those residuals are correlated within groups."""
+        data = self.data
+        if data.groups is None or data.propensities is not None or len(data) > data.num_episodes:
+            return False
+        sums, squares = (
+            np.array([np.bincount(data.clusters, each) for each in self._action_errors.T**n]) for n in (1, 2)
+        )
+        return bool(((sums**2 - squares).sum(1) > 3 * np.sqrt(2 * (squares**2).sum(1))).any())

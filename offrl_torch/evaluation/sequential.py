@@ -33,8 +33,7 @@ def doubly_robust(
     exits, values = np.array([each.exits(problem) for each in members]), np.array([each.logged for each in backups])
     stakes = [(exits * gap.clip(0)).mean(0) for gap in (values - low, high - values)]
     noise = max(np.var(np.add.reduceat(stake, problem.steps.firsts)) for stake in stakes) * len(starts)
-    blur = (problem.steps.discounts * episodes[0].weights_before * members[0].smoothing[problem.steps.rows]) @ errors[0]
-    hidden = found.influence.hidden + noise + (blur / len(starts)) ** 2
+    hidden = found.influence.hidden + noise + _kernel_bias(problem, members[0], episodes[0], backups[0]) ** 2
     found = replace(found, influence=found.influence._replace(hidden=hidden))
     return _with_outside(problem, found.widened(*map(np.sum, stakes)), members, episodes)
 
@@ -91,6 +90,19 @@ def _weighted_sums(
         | {"effective_size": effective, "effective_share": effective / len(weights)},
         weights=weights,
     )
+
+
+def _kernel_bias(problem: Problem, decisions: Decisions, episodes: Episodes, backups: Backups) -> float:
+    """A kernel corrects the critic only on average near the policy's action. So two things count as error: the change
+    from doubling its variance, and half of what the critic says the exact action adds to that average."""
+    if problem.codec.discrete:
+        return 0.0
+    steps = problem.steps
+    masses = steps.discounts * episodes.weights_before / problem.data.num_episodes
+    values = np.roll(backups.following, 1) / (problem.settings.gamma or 1)
+    values[steps.firsts] = backups.starts
+    doubled = (masses * decisions.smoothing[steps.rows]) @ backups.errors(problem)
+    return math.hypot(doubled, (masses * decisions.ratios[steps.rows]) @ (values - backups.logged) / 2)
 
 
 def _with_outside(problem: Problem, found: Scores, members: list[Decisions], episodes: list[Episodes]) -> Scores:

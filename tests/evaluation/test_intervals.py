@@ -1,5 +1,7 @@
 """Doubly robust scores and their intervals, against formulas."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -27,7 +29,9 @@ def test_one_step_is_as_good_as_aipw_with_the_true_nuisances():
 def test_marginal_weights_give_the_linear_quadratic_value():
     gain, held = np.array([[-0.5, -0.9]]), 0
     for seed in range(5):
-        found = offrl.evaluate(lambda x: x @ gain.T, log_linear_quadratic(400, seed), gamma=0.95)
+        data = log_linear_quadratic(400, seed)
+        noisy = replace(data, rewards=np.random.default_rng(seed).normal(data.rewards))
+        found = offrl.evaluate(lambda x: x @ gain.T, noisy, gamma=0.95)
         held += found.lower < LinearQuadratic().value(gain, 0.95) < found.upper < found.lower + 3.5
     assert held >= 4 and "marginal" in found.estimates
 

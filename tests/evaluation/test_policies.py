@@ -136,3 +136,19 @@ def test_constants_and_rules_roll_out():
 def test_a_policy_that_does_not_fit_is_named(policy, message):
     with pytest.raises(ValueError, match=message):
         offrl.evaluate(policy, DATA)
+
+
+def test_a_rule_gets_the_cells_of_the_data_frame(tmp_path):
+    extra = {
+        "zip": RNG.choice(["02139", "10001"], 600),
+        "vip": RNG.random(600) < 0.5,
+        "note": RNG.choice(["1.5", None], 600),
+    }
+    frame, given = FRAME.assign(**extra), []
+    frame.to_csv(tmp_path / "logs.csv", index=False)
+    for source in (frame, tmp_path / "logs.csv"):
+        data = offrl.load_dataset(source, ends="terminated")
+        offrl.evaluate(offrl.rule(lambda rows: given.append(rows) or "SMS"), data, "wis")
+    pd.testing.assert_frame_equal(given[0], frame[["age", "ward", *extra]])
+    pd.testing.assert_frame_equal(given[-1], pd.read_csv(tmp_path / "logs.csv")[list(given[0])], check_dtype=False)
+    assert given[-1]["vip"].dtype == bool

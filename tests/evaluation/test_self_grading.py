@@ -108,3 +108,25 @@ def test_a_copy_gets_no_verdict_and_says_why():
     found = offrl.evaluate(policy, cents)
     assert found.difference.lower > 0 and found.verdict == "cannot tell" and "trained on" in found.withheld[0]
     assert not offrl.evaluate(policy, dataset(noise("states", 1))).withheld
+
+
+def purchases(rows, seed, measured):
+    """Most rewards are 0, so most episodes recur unless a measurement tells them apart."""
+    rng = np.random.default_rng(seed)
+    states = rng.normal(size=(rows, 2)) if measured else rng.integers(6, size=rows)
+    return rng.integers(2, size=rows), (rng.random(rows) < 0.15) * rng.gamma(4, 8, rows).round(2), states
+
+
+def test_new_episodes_are_never_chosen_by_their_rewards():
+    for seed in range(10):
+        record = offrl.FQI(one_step(*purchases(1000, seed, False))).fit().provenance
+        assert not record.seen(one_step(*purchases(5000, 100 + seed, False))).any()
+
+
+@pytest.mark.parametrize("measured", [False, True])
+@pytest.mark.parametrize("recoded", [np.log1p, np.sign, np.negative, lambda rewards: 100 * rewards])
+def test_a_copy_with_recoded_rewards_leaves_no_episode_to_judge_on(recoded, measured):
+    actions, rewards, states = purchases(1000, 0, measured)
+    record = offrl.BC(one_step(actions, rewards, states), hidden=(4,)).fit(1).provenance
+    for rows in (slice(None), slice(100, 900), RNG.permutation(1000)):
+        assert record.seen(one_step(actions[rows], recoded(rewards)[rows], states[rows])).all()

@@ -170,13 +170,13 @@ def test_an_effect_that_has_worn_off_gets_no_verdict():
 def test_customers_with_a_level_and_a_usual_action(name, count):
     """The higher a customer's level, the more often they get action 1, which changes nothing."""
     verdicts = []
-    for seed in range(12):
+    for seed in range(40):
         rng = np.random.default_rng(seed)
         who, levels = rng.integers(count, size=1000), rng.normal(size=count)
         actions = rng.random(1000) < np.where(levels + rng.normal(size=count) > 0, 0.85, 0.15)[who]
         frame = {"episode": np.arange(1000), name: who + 1000, "action": 1 * actions}
         verdicts.append(offrl.evaluate(offrl.always(1), table(frame | {"reward": rng.normal(levels[who])})).verdict)
-    assert verdicts.count("cannot tell") >= 11
+    assert verdicts.count("cannot tell") >= 36
 
 
 def discounts(steps, episodes, seed=0, boxed=False):
@@ -263,3 +263,37 @@ def test_logged_propensities_are_used_over_long_episodes(boxed):
     )
     found = offrl.evaluate(offrl.always(1), data, gamma=0.9)
     assert found.lower < 8 < found.upper < 9.5
+
+
+@pytest.mark.parametrize(
+    "busy", [lambda at: at.dayofweek > 4, lambda at: (at.hour < 6) | (at.hour > 21)], ids=["weekend", "night"]
+)
+def test_seasons_are_adjusted_for(busy):
+    rng = np.random.default_rng(0)
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(365 * rng.random(2000), "D")
+    actions = rng.random(2000) < np.where(busy(times), 0.85, 0.25)
+    found = offrl.evaluate(
+        offrl.always(1), table({"timestamp": times, "action": 1 * actions, "reward": rng.normal(2 * busy(times))})
+    )
+    assert -0.2 < found.difference.lower < 0 < found.difference.upper < 0.2
+
+
+@pytest.mark.parametrize("size", [2, 5])
+def test_small_groups_that_confound(size):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        levels = rng.normal(size=2000 // size).repeat(size)
+        data = one_step(1 * (rng.logistic(2 * levels) > 0), rng.normal(levels), groups=np.arange(2000) // size)
+        assert offrl.evaluate(offrl.always(1), data).verdict == "cannot tell"
+        trial = replace(data, actions=(actions := rng.integers(2, size=2000)), rewards=data.rewards + actions)
+        assert offrl.evaluate(offrl.always(1), trial).verdict == "better"
+
+
+@pytest.mark.parametrize(("dose", "value"), [(0, 0), (0.1, 2)])
+def test_a_dose_of_0_that_many_rows_took(dose, value):
+    rng = np.random.default_rng(0)
+    doses = rng.random(3000) * (rng.random(3000) > 0.3)
+    found = offrl.evaluate(
+        offrl.always(dose), one_step(doses, rng.normal(2.0 * (doses > 0)), rng.normal(size=(3000, 2)))
+    )
+    assert value - 0.6 < found.lower < value < found.upper < value + 0.6
