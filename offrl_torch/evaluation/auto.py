@@ -29,10 +29,11 @@ NETWORK_ROWS = 2000
 
 class QuickModelSettings(ModelEstimatorSettings):
     steps: PositiveInt = 4000
+    members: PositiveInt = 3
 
 
 class QuickModel(ModelEstimator):
-    """Its model is one of three answers, so it gets fewer updates than where it stands alone."""
+    """Its model is one of three answers, so it is smaller, and gets fewer updates, than where it stands alone."""
 
     schema = QuickModelSettings
 

@@ -16,7 +16,7 @@ from offrl_torch.evaluation.decisions import Decisions
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.evaluation.scores import FEWEST_EFFECTIVE, Scores, typical_weight, unseen, weight_diagnostics
 from offrl_torch.linear.noise import Influence
-from offrl_torch.nuisances import covariates, ridge
+from offrl_torch.nuisances import covariates, ridge, threads
 from offrl_torch.nuisances.learners import NONLINEAR
 from offrl_torch.nuisances.models import ROWS_AT_ONCE, Inputs
 from offrl_torch.trainers.target_policy import Target, TargetPolicy
@@ -67,21 +67,23 @@ def fit(problem: Problem, policy: Target, decisions: Decisions) -> Marginal:
     errors = problem.data.rewards[steps.rows] + moves.discounts * moves.values[moves.there] - moves.logged
     curved = count >= SPLINE_ROWS or nuisances.rewards.name in NONLINEAR or nuisances.returns.name in NONLINEAR
     design = ridge.design(moves.pairs, curved, ridge.relevance(moves.pairs, errors[:, None]))
-    parts = {
-        fold: _moments(moves, design, errors, np.flatnonzero(moves.folds[:count] == fold), steps.steps == 0)
-        for fold in np.unique(moves.folds)
-    }
-    logged, values, weights, hidden = moves.logged.copy(), moves.values.copy(), np.zeros((2, count)), []
-    for fold in parts:
-        others = [each for at, each in parts.items() if at != fold and each.squares] or list(parts.values())
+    folds = np.unique(moves.folds)
+    rows_of = (np.flatnonzero(moves.folds[:count] == fold) for fold in folds)
+    parts = list(threads.each(lambda own: _moments(moves, design, errors, own, steps.steps == 0), rows_of, count))
+    logged, values, weights = moves.logged.copy(), moves.values.copy(), np.zeros((2, count))
+
+    def fill(place: int) -> float:
+        others = [each for at, each in enumerate(parts) if at != place and each.squares] or parts
         *coefficients, unbalanced = _solve(_Moments(*(np.sum(part, 0) for part in zip(*others, strict=True))), design)
         model = design.basis._replace(weights=np.column_stack(coefficients))
-        for rows in _chunks(np.flatnonzero(moves.folds == fold)):
+        for rows in _chunks(np.flatnonzero(moves.folds == folds[place])):
             values[rows] += model(moves.states.at(rows))[:, 0] * moves.goes_on[rows]
             at_pairs = model(moves.pairs.at(rows := rows[rows < count]))
             logged[rows] += at_pairs[:, 0] * moves.goes_on[rows]
             weights[:, rows] = at_pairs[:, 1:].T * moves.masses[rows]
-        hidden.append(unbalanced)
+        return unbalanced
+
+    hidden = list(threads.each(fill, range(len(folds)), count))
     realised = problem.settings.gamma * (moves.there != np.arange(count))
     backups, ratios = Backups(values[steps.firsts], logged, realised * values[moves.there]), decisions.ratios
     smoothing = (weights[0] * decisions.smoothing[steps.rows]) @ backups.errors(problem) / problem.data.num_episodes
@@ -116,7 +118,7 @@ def scores(problem: Problem, fitted: Marginal) -> Scores:
         unknown,
         unknown,
         resolution=(resolution := typical_weight(fitted.weights) / len(starts)),
-        unseen=unseen(resolution, fitted.backups.errors(problem), shares),
+        unseen=unseen(resolution, fitted.backups.errors(problem), shares, data.rewards),
         markov=True,
         weighted=True,
         diagnostics=facts,

@@ -20,6 +20,7 @@ from offrl_torch.nuisances.support import Support
 AT_DEADLINE = 0.2  # the share of episodes that must terminate on the same last step
 SIGNIFICANT = 3.5  # standard errors
 ATOM = 0.03  # the share of rows with which a continuous action has a probability, and not a density
+MOST_REFITTED = 2_000_000  # numbers in the observations, beyond which a second logging model does not read them all
 ROUNDING = 2e-3  # of logged propensities
 
 
@@ -88,6 +89,10 @@ class Nuisances:
         if self.data.propensities is not None or not (self.context.size or self._history_predicts_actions()):
             return markov
         inputs = self.with_history(np.arange(len(self.data)))
+        if (width := self.states.covariates.shape[1]) * len(self.data) > MOST_REFITTED:  # its prediction stands for it
+            expected = self.actions - self._action_errors
+            summary = covariates.standardised(np.log(expected.clip(1e-6)) if self.codec.discrete else expected)
+            inputs = inputs._replace(covariates=inputs.covariates[:, width:]).beside(summary)
         fuller = logging_policy.fit(inputs, self.actions, self.folds)
         return (fuller, inputs) if fuller.loss < self.markov_logging.loss else markov
 

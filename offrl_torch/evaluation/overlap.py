@@ -10,7 +10,7 @@ from offrl_torch.evaluation.problem import Problem
 from offrl_torch.nuisances import covariates
 from offrl_torch.trainers.target_policy import Target, TargetPolicy
 
-ROLLOUTS, MOST_STEPS = 512, 400
+ROLLOUTS, MOST_STEPS = 256, 400
 MOST_COLUMNS = 256  # of an observation that a model is fitted to
 NEGLIGIBLE = 0.01  # the weight at which rollouts end
 

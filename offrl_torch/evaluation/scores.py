@@ -45,8 +45,10 @@ def weight_diagnostics(weights: np.ndarray) -> dict[str, float]:
     }
 
 
-def unseen(resolution: float, residuals: np.ndarray, shares: np.ndarray) -> float:
-    return max(resolution * float(np.abs(residuals).max()) - float(np.abs(shares).max()), 0)
+def unseen(resolution: float, residuals: np.ndarray, shares: np.ndarray, rewards: np.ndarray) -> float:
+    """Where rewards take many values, the largest residual is one outlier's, and the third largest is taken."""
+    rank = min(1 + len(np.unique(rewards)) // 10, 3, len(residuals))
+    return max(resolution * float(np.sort(np.abs(residuals))[-rank]) - float(np.abs(shares).max()), 0)
 
 
 def typical_weight(weights: np.ndarray) -> float:

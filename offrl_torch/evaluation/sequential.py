@@ -83,7 +83,7 @@ def _weighted_sums(
         rest.above + unknown,
         outside=rest.outside,
         resolution=1 / max(effective, 1),
-        unseen=unseen(1 / max(effective, 1), totals - totals.mean(), sums[-1].terms),
+        unseen=unseen(1 / max(effective, 1), totals - totals.mean(), sums[-1].terms, data.rewards),
         weighted=True,
         markov=bool(len(problem.cuts)),
         diagnostics=weight_diagnostics(weights)

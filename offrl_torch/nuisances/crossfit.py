@@ -1,12 +1,13 @@
 """The one cross-fitting routine: it predicts each row from other clusters, by the model of least held-out loss."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax
 
-from offrl_torch.nuisances import learners
+from offrl_torch.nuisances import learners, threads
 from offrl_torch.nuisances.learners import NONLINEAR, Learner, Sample
 from offrl_torch.nuisances.models import Inputs, Model
 
@@ -43,7 +44,8 @@ class Folds(NamedTuple):
     def gather(self, models: Sequence[Any], predict: Callable[[Any, np.ndarray], np.ndarray]) -> np.ndarray:
         """For each row, `predict(model, rows)` by the model that did not see it."""
         rows = [np.flatnonzero(self.fold.clip(0) == fold) for fold in range(self.total)]
-        parts = np.concatenate([predict(model, own) for model, own in zip(models, rows, strict=True) if len(own)])
+        jobs = [(model, own) for model, own in zip(models, rows, strict=True) if len(own)]
+        parts = np.concatenate(list(threads.each(lambda job: predict(*job), jobs, len(self.fold))))
         whole = np.empty_like(parts)
         whole[np.concatenate(rows)] = parts
         return whole
@@ -113,13 +115,10 @@ def cross_fit(
         if learner.name == "network" and best.name not in NONLINEAR:  # it is slow, so it waits for a sign of need
             continue
         models, losses, gain, error = [], np.zeros(0), 0.0, 0.0
-        for fold in range(folds.total):
-            train, test = folds.split(fold)
-            if learner.most_rows and len(train) > learner.most_rows:
-                train = train[np.linspace(0, len(train) - 1, learner.most_rows).astype(int)]
-            simpler = best.models[fold] if best.models else None
-            models.append(learner.fit(Sample(inputs.at(train), targets[train], _validation(folds, train), simpler)))
-            losses = np.append(losses, loss(models[-1](inputs.at(test)), targets[test]))
+        fits = threads.each(partial(_fit_fold, learner, inputs, targets, folds, best), range(folds.total), inputs.size)
+        for model, predictions, wanted in fits:
+            models.append(model)
+            losses = np.append(losses, loss(predictions, wanted))
             if best.models and len(losses):
                 gains = best_losses[: len(losses)] - losses
                 gain, error = gains.sum(), gains.std() * len(gains) ** 0.5
@@ -131,6 +130,18 @@ def cross_fit(
             )
             best_losses = losses
     return best
+
+
+def _fit_fold(
+    learner: Learner, inputs: Inputs, targets: np.ndarray, folds: Folds, best: CrossFit, fold: int
+) -> tuple[Model, np.ndarray, np.ndarray]:
+    """The model, and its predictions of the fold's targets beside them."""
+    train, test = folds.split(fold)
+    if learner.most_rows and len(train) > learner.most_rows:
+        train = train[np.linspace(0, len(train) - 1, learner.most_rows).astype(int)]
+    simpler = best.models[fold] if best.models else None
+    model = learner.fit(Sample(inputs.at(train), targets[train], _validation(folds, train), simpler))
+    return model, model(inputs.at(test)), targets[test]
 
 
 def _validation(folds: Folds, train: np.ndarray) -> np.ndarray:

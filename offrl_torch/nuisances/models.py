@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-ROWS_AT_ONCE = 2048
+ROWS_AT_ONCE = 1024
 Arrays = dict[str, np.ndarray]
 
 
@@ -59,10 +59,13 @@ class Linear(NamedTuple):
         """Shape (D, N)."""
         table = np.vstack([inputs.columns.T, np.ones(inputs.size, np.float32)])
         table = np.maximum(table[self.columns], self.knots[:, None])
-        return table[self.factors[0]] * table[self.factors[1]] * table[self.factors[2]]
+        product = table[self.factors[0]]
+        for factors in self.factors[1:]:
+            product *= table[factors]
+        return np.asarray(product)
 
     def __call__(self, inputs: Inputs) -> np.ndarray:
-        return self.features(inputs).T @ self.weights
+        return (self.weights.T @ self.features(inputs)).T
 
 
 class Table(NamedTuple):

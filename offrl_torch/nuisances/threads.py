@@ -1,15 +1,34 @@
-"""Thread limits. NumPy, PyTorch and scikit-learn each have a pool, and idle threads of one stall the others."""
+"""NumPy, PyTorch and scikit-learn each have a pool of threads, and idle ones stall the others'.
+
+So a nuisance is fitted on one thread, and its folds side by side.
+"""
 
 import sys
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any, Literal
+from itertools import islice
+from typing import Any, Literal, TypeVar
 
+import torch
 from threadpoolctl import ThreadpoolController
+
+THREADED_ROWS = 20_000
+Result = TypeVar("Result")
 
 
 def one_thread(api: Literal["blas", "openmp"]) -> AbstractContextManager[Any]:
     return _pools("sklearn.ensemble" in sys.modules).limit(limits=1, user_api=api)
+
+
+def each(function: Callable[[Any], Result], items: Iterable[Any], rows: int) -> Iterator[Result]:
+    """`map`. With many rows, on as many items at a time as PyTorch has threads. Later ones wait to be asked for."""
+    count, waiting = torch.get_num_threads() if rows >= THREADED_ROWS else 1, iter(items)
+    while some := list(islice(waiting, count)):
+        with ThreadPoolExecutor(len(some)) if len(some) > 1 else nullcontext() as pool:
+            found = list((pool.map if pool else map)(function, some))
+        yield from found
 
 
 @cache
