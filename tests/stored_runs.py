@@ -38,3 +38,12 @@ RUNS = {
     "v3-records": lambda: offrl.BC(records(), **TINY),
     "v3-encoder": lambda: offrl.BC(logs(MEASURED, DOSES), encoder=ENCODER, **TINY),
 }
+
+
+def ruled(discrete):
+    """Logs of a rule with some dither, which stored format 4's models of the logging policy were fitted to."""
+    rows = np.arange(600)
+    observations = np.stack([rows * 37 % 101, rows * 53 % 97], 1) / 50 - 1
+    dither, corner = rows * 29 % 31 / 30, (observations > 0.1).all(1)
+    actions = 1 * (corner ^ (observations.sum(1) < -1.2)) if discrete else observations[:, 0] + corner + dither / 4
+    return offrl.Dataset.from_arrays(observations, actions, dither + actions, observations, np.ones(600))

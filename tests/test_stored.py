@@ -2,11 +2,12 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from stored_runs import CHOICES, ENCODER, RUNS, STATES, logs
+from stored_runs import CHOICES, DOSES, ENCODER, MEASURED, RUNS, STATES, logs, ruled
 
 import offrl_torch as offrl
 from offrl_torch.engine.loop import Hooks
@@ -74,3 +75,20 @@ def test_a_run_from_before_the_best_start_says_what_to_pass(tmp_path):
 def test_a_tuned_policy_remembers_its_rivals():
     found = offrl.evaluate(offrl.load_policy(STORED / "v3-chosen.safetensors"), logs(STATES, CHOICES))
     assert found.level == pytest.approx(0.975)
+
+
+@pytest.mark.parametrize("discrete", [True, False])
+def test_a_policy_keeps_its_discount_its_support_and_its_signatures(discrete):
+    policy, data = offrl.load_policy(STORED / f"v4-{'rule' if discrete else 'dose'}.safetensors"), ruled(discrete)
+    points = np.array([[0.6, 0.6], [0.6, -0.5], [-0.4, 0.5], [3, 0.5]])
+    assert policy.gamma == 0.7
+    assert policy.supported(points, np.full(4, 1 if discrete else 1.72)).tolist() == [True, False, False, False]
+    rounded = replace(data, observations=data.observations.round(1), rewards=data.rewards.round(1))
+    assert (policy.provenance.seen(data).sum(), policy.provenance.seen(rounded).sum()) == (480, 600)
+
+
+def test_an_earlier_policy_keeps_its_support_and_cannot_vouch_for_other_data():
+    policy = offrl.load_policy(STORED / "runs/v3-actor")
+    assert (policy.gamma, policy.supported(1.5 * MEASURED, DOSES).sum()) == (0.99, 31)
+    other = logs(MEASURED + 0.01, DOSES)
+    assert offrl.evaluate(policy, other).withheld and not offrl.evaluate(policy, other, independent=True).withheld
