@@ -7,7 +7,8 @@ from offrl_torch.nuisances.covariates import standardised
 
 MOST_ACTIONS = 16  # columns of an action that are summarised
 RECENT = (10, 50)  # episodes, whose means follow patterns that no calendar does
-DATES = (3e8, 5e9)  # seconds since 1970, from 1979 to 2128. Times in this range, or in milliseconds, are dates
+DATES = (3e8, 5e9)  # seconds since 1970, from 1979 to 2128. Times in this range are dates
+SPREADSHEET_1970 = 25_569  # so are those in milliseconds, and a spreadsheet's day numbers
 MOST_EARLIER = 40  # columns of the previous observation that are repeated
 
 
@@ -52,9 +53,9 @@ def _of_time(times: np.ndarray, means: np.ndarray) -> list[np.ndarray]:
     order = np.lexsort([np.random.default_rng(0).random(len(times)), times])
     sums, ranks = np.vstack([0 * means[:1], means[order].cumsum(0)]), np.argsort(order)
     parts = [np.searchsorted(times[order], times), *((sums[ranks] - sums[(ranks - n).clip(0)]) / n for n in RECENT)]
-    for unit in (1, 1000):
-        if DATES[0] < times.min() / unit and times.max() / unit < DATES[1]:
-            days, hours = np.divmod(times / unit / 3600, 24)
+    for seconds in (times, times / 1000, (times - SPREADSHEET_1970) * 86_400):
+        if DATES[0] < seconds.min() and seconds.max() < DATES[1]:
+            days, hours = np.divmod(seconds / 3600, 24)
             dates = days.astype("datetime64[D]")
             of_month = (dates - dates.astype("datetime64[M]")).astype(int)
             parts += [(days[:, None] - 4) % 7 == np.arange(7), (days - 4) % 7 > 4, of_month, hours]

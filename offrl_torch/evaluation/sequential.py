@@ -30,6 +30,7 @@ def doubly_robust(
     episodes, (low, high) = [each.episodes(problem) for each in members], problem.outside_range
     errors, starts = np.array([each.errors(problem) for each in backups]), np.mean([each.starts for each in backups], 0)
     found = _weighted_sums(problem, episodes, errors, starts, rest, False, normalised)
+    found = replace(found, value=float(np.clip(found.value, *problem.possible))) if normalised else found
     exits, values = np.array([each.exits(problem) for each in members]), np.array([each.logged for each in backups])
     stakes = [(exits * gap.clip(0)).mean(0) for gap in (values - low, high - values)]
     noise = max(np.var(np.add.reduceat(stake, problem.steps.firsts)) for stake in stakes) * len(starts)

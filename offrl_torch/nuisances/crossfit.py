@@ -11,6 +11,7 @@ from offrl_torch.nuisances import learners, threads
 from offrl_torch.nuisances.learners import NONLINEAR, Learner, Sample
 from offrl_torch.nuisances.models import Inputs, Model
 
+FEWEST_ROWS = 10  # fewer get no interval, and cannot spare a fold
 EXACT = 1e-4  # a loss below which nothing further is tried
 
 
@@ -26,7 +27,7 @@ class Folds(NamedTuple):
         clusters = clusters if np.ptp(clusters) else np.arange(len(clusters)) * 30 // len(clusters)
         _, clusters = np.unique(clusters, return_inverse=True)
         clusters = np.random.default_rng(seed).permutation(clusters.max() + 1)[clusters]
-        total = min(total, clusters.max() + 1)
+        total = min(total, clusters.max() + 1) if len(clusters) >= FEWEST_ROWS else 1
         return cls(clusters % total, clusters, total)
 
     def at(self, rows: np.ndarray | slice) -> "Folds":
