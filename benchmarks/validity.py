@@ -129,7 +129,9 @@ def report(part: str, rows: pd.DataFrame) -> None:
     elif part == "peers":
         values = pd.DataFrame(list(rows.peers)).assign(auto=rows.value)
         errors = values.sub(rows.truth, axis=0).div(rows.oracle, axis=0)
-        print(pd.DataFrame({"root mean square": (errors**2).mean() ** 0.5, "median": errors.abs().median()}).round(2))
+        tame = errors[errors.abs().max(axis=1) < 20]  # a peer's unclipped propensities can make its error any size
+        columns = {"median": errors.abs().median(), "above 20": (errors.abs() > 20).sum()}
+        print(pd.DataFrame(columns | {f"root mean square of {len(tame)}": (tame**2).mean() ** 0.5}).round(2))
     else:
         ratios = rows.width / (rows.plain if part == "trials" else 2 * 1.96 * rows.oracle)
         print('| slice | problems | holds | width ratio: median | 90th percentile | "better" |')

@@ -20,6 +20,7 @@ from offrl_torch.trainers.estimator import Estimator
 BOOTSTRAPPED = "approximate: a multiplier bootstrap over episodes"
 REALISED = "The policy's Q-function is linear in the features."
 ROWS_A_FEATURE = 10
+NEARLY = 0.9  # of a linear model's held-out loss, which a flexible one must get below
 
 
 def scores(problem: Problem, estimator: Estimator, members: list[Decisions], widen: bool = True) -> Scores:
@@ -35,6 +36,8 @@ def scores(problem: Problem, estimator: Estimator, members: list[Decisions], wid
     if not estimator.exact:
         facts["last_layer_value"] = fixed_point
     visits = basis.logged(np.mean([each.weights for each in solutions], 0))
+    if not estimator.exact and len(visits) == len(problem.data) and problem.whole.terminations.all():
+        spread = _at_least_held_out(problem, spread, visits)
     found = Scores(
         critic.value,
         spread,
@@ -54,16 +57,29 @@ def scores(problem: Problem, estimator: Estimator, members: list[Decisions], wid
     return found.widened(below - gaps.min(), above + gaps.max())
 
 
+def _at_least_held_out(problem: Problem, spread: Influence, weights: np.ndarray) -> Influence:
+    """A network memorises noise, so for one step the variance is at least that of the out-of-fold residuals."""
+    nuisances, rows = problem.nuisances, problem.places
+    inputs = nuisances.with_history(rows).taking(nuisances.actions[rows])
+    errors = problem.data.rewards - nuisances.last_rewards.predict(inputs, nuisances.folds.at(rows))[:, 0]
+    lacking = np.mean((weights * errors) ** 2) / len(rows) - spread.standard_error(problem.data.clusters) ** 2
+    return spread._replace(hidden=spread.hidden + max(float(lacking), 0))
+
+
 def simplest_class(problem: Problem) -> dict[str, Any]:
-    """For one step, linear features in place of a network, where held-out loss finds nothing more in the rewards."""
+    """For one step, linear features in place of a network, where held-out loss finds little more in the rewards."""
     codec, nuisances = problem.codec, problem.nuisances
     networks = problem.class_given or problem.estimator_settings.keys() & {"hidden", "steps"}
     if networks or codec.states or codec.image or not problem.whole.terminations.all():
         return {}
     fit, inputs = nuisances.last_rewards, nuisances.states.taking(nuisances.actions)
-    if fit.name in NONLINEAR:
+    if fit.loss < NEARLY * fit.loss_without(NONLINEAR):
         return {}
-    count = min(len(problem.data) // ROWS_A_FEATURE, MOST_FEATURES) // (1 + codec.action_size) * (fit.name == "linear")
+    count = (
+        min(len(problem.data) // ROWS_A_FEATURE, MOST_FEATURES)
+        // (1 + codec.action_size)
+        * (fit.name not in ("constant", "table"))
+    )
     main = np.argsort(-ridge.relevance(inputs, problem.whole.rewards[:, None]))[:count]
     return {
         "features": lambda rows: np.column_stack(

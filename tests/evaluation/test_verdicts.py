@@ -297,3 +297,8 @@ def test_a_dose_of_0_that_many_rows_took(dose, value):
         offrl.always(dose), one_step(doses, rng.normal(2.0 * (doses > 0)), rng.normal(size=(3000, 2)))
     )
     assert value - 0.6 < found.lower < value < found.upper < value + 0.6
+
+
+def test_a_network_that_memorises_a_trial_is_no_surer_than_the_noise_allows():
+    found = offrl.evaluate(offrl.always(1), trial(400), "lstdq", steps=800, hidden=(64, 64))
+    assert found.upper - found.lower > 0.9 * 3.92 * 120 / np.sqrt(100)
