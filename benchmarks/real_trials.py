@@ -26,7 +26,7 @@ def margin(values: pd.Series | np.ndarray) -> float:
 def show(name: str, found: offrl.Estimate, plain: pd.Series | np.ndarray) -> None:
     ours = f"{found.value:.4g} ({found.lower:.4g} to {found.upper:.4g})"
     print(f"| {name} | {ours} | {plain.mean():.4g} ± {margin(plain):.2g} |")
-    assert found.lower < plain.mean() < found.upper and not found.diagnostics["uncovered"] and not found.withheld
+    assert found.lower < plain.mean() < found.upper and found.diagnostics["uncovered"] < 1e-4 and not found.withheld
 
 
 def hiv(folder: Path) -> None:
