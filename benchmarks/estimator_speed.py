@@ -1,11 +1,13 @@
 """Seconds to an estimate. Run it on a quiet machine, after estimates.py has cached the peers' curves."""
 
+import itertools
 import json
 import time
 
 import known_tasks
 import numpy as np
 import torch
+from random_problems import Problem
 
 import offrl_torch as offrl
 
@@ -42,6 +44,15 @@ def main() -> None:
         data = family.log(size, 0, "near")
         seconds = timed(family.targets["near"], data, method, gamma=family.gamma)[1]
         print(f"{name}, {method}, {len(data):,} transitions: {seconds:.1f} s", flush=True)
+    sizes = (1, 2000, 30), (1, 2000, 100), (1, 100_000, 30), (4, 100_000, 30), (50, 100_000, 30), (50, 100_000, 100)
+    for (steps, rows, columns), choices in itertools.product(sizes, (3, 0)):
+        fixed = {"steps": steps, "rows": rows, "columns": columns, "choices": choices, "dimensions": 2, "real": ""}
+        fixed |= {"ends": "hazard" if steps > 1 and columns > 30 else "deadline", "shape": "products", "logger": "mild"}
+        problem = Problem.draw(
+            "development", 3, **fixed, propensities=False, **{"target": "near"} if steps == 4 else {}
+        )
+        seconds = timed(problem.policy, problem.log(), gamma=problem.gamma)[1]
+        print(f"{rows:,} rows, {columns} columns, {steps} steps, {choices or 'continuous'} actions: {seconds:.1f} s")
     torch.set_num_threads(1)
     for name in ("lq", "pendulum", "cartpole"):
         beside_d3rlpy(name)
