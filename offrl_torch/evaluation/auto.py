@@ -56,9 +56,7 @@ def scores(problem: Problem, policy: Target, members: list[Decisions]) -> tuple[
     if cumulative and math.isfinite(cumulative.below):
         clusters, ours, theirs = problem.data.clusters, found.influence, cumulative.influence
         apart = Influence(ours.terms - theirs.terms, theirs.hidden + cumulative.unseen**2)
-        gap = abs(cumulative.value - found.value) - max(found.below, found.above) * (
-            "history_bias" not in found.diagnostics
-        )
+        gap = abs(cumulative.value - found.value) - max(found.below, found.above)
         refuted = gap > assumptions.SIGNIFICANT * apart.standard_error(clusters) or "history_bias" in found.diagnostics
         precise = theirs.standard_error(clusters) <= AS_PRECISE * ours.standard_error(clusters)
         if refuted or found.objections or (precise and not problem.is_table):

@@ -38,7 +38,7 @@ class Intervals:
         """It stays in the possible range, unless the value itself does not."""
         value, (below, above) = scores.value, self._margins(scores.influence, scores)
         lower, upper = scores.bounds or (value - scores.below - below, value + scores.above + above)
-        (least, most), (opens_below, opens_above) = self._range(scores), self.open_ends(scores)
+        (least, most), (opens_below, opens_above) = self._range(value, below, above), self.open_ends(scores)
         return Interval(
             value,
             -math.inf if opens_below else float(np.clip(lower, min(least, value), value)),
@@ -61,12 +61,12 @@ class Intervals:
         """Rewards that never vary, or a handful of them, show nothing of how large another one might be."""
         return self.unstated & (scores.outside > MUCH or self.is_constant or len(self.problem.whole) < FEWEST_EFFECTIVE)
 
-    def _range(self, scores: Scores) -> tuple[float, float]:
+    def _range(self, value: float, *margins: float) -> tuple[float, float]:
         """A logged extreme that occurred once is probably not the limit, so there sampling error may pass it."""
         rewards, (low, high) = self.problem.whole.rewards, self.problem.possible
         once = self.unstated & [(rewards == edge).sum() == 1 for edge in (rewards.min(), rewards.max())]
-        below, above = once * np.nan_to_num(self._margins(scores.influence, scores), posinf=0)
-        return min(low, scores.value - below), max(high, scores.value + above)
+        below, above = once * np.nan_to_num(np.array(margins), posinf=0)
+        return min(low, value - below), max(high, value + above)
 
     def _margins(self, influence: Influence, first: Scores, second: Scores | None = None) -> np.ndarray:
         """Below and above the value: Student's, at least the rule of three, and then what heavy tails may hide."""
