@@ -28,14 +28,14 @@ NETWORK_ROWS = 2000
 
 
 class QuickModelSettings(ModelEstimatorSettings):
-    steps: PositiveInt = 4000
     members: PositiveInt = 3
 
 
 class QuickModel(ModelEstimator):
-    """Its model is one of three answers, so it is smaller, and gets fewer updates, than where it stands alone."""
+    """The critic gives two of three answers, so the model is smaller, and gets fewer updates, than where it is alone."""
 
     schema = QuickModelSettings
+    model_every = 2
 
 
 def scores(problem: Problem, policy: Target, members: list[Decisions]) -> tuple[Scores, Parts]:

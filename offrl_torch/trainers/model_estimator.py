@@ -3,6 +3,7 @@
 For a table or a linear class that is certainty equivalence. For networks it is the mean over rollouts in an ensemble.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from offrl_torch.data.packed import Batch, Packed
 from offrl_torch.engine.acceleration import Metrics
 from offrl_torch.engine.optimiser import Adam
 from offrl_torch.engine.settings import Checked
-from offrl_torch.engine.trainer import Trainer
+from offrl_torch.engine.trainer import Trainer, Update
 from offrl_torch.linear.basis import Basis
 from offrl_torch.linear.lstdq import Solution
 from offrl_torch.nets.distributions import Categorical
@@ -53,6 +54,7 @@ class ModelEstimator(LSTDQ):
 
     schema = ModelEstimatorSettings
     settings: ModelEstimatorSettings
+    model_every = 1  # updates of the critic
 
     def build_networks(self) -> list[Critic]:
         self.plain_codec, self.plain = self.codec, self.packed
@@ -60,12 +62,16 @@ class ModelEstimator(LSTDQ):
             self.plain_codec = self.codec.without_clock()
             self.plain = Packed(self.data, self.plain_codec, self.units, self.settings.gamma, self.device)
         self.dynamics = make_dynamics(self, self.plain, self.settings.members)
-        self.model_optimiser = Adam(self.dynamics, lr=self.settings.model_lr, decay_steps=self.steps)
+        updates = math.ceil(self.steps / self.model_every)
+        self.model_optimiser = Adam(self.dynamics, lr=self.settings.model_lr, decay_steps=updates)
         return super().build_networks()
 
-    def update(self, batch: Batch) -> Metrics:
+    def stage(self, step: int) -> Update:
+        return super().stage(step) if self.exact or step % self.model_every else self.update_both
+
+    def update_both(self, batch: Batch) -> Metrics:
         loss = self.model_optimiser.minimise(self.dynamics.loss(self.plain.sample(MODEL_BATCH)))
-        return super().update(batch) | {"loss/model": loss}
+        return self.update(batch) | {"loss/model": loss}
 
     def value(self, basis: Basis, solutions: list[Solution]) -> tuple[float, dict[str, float]]:
         if self.exact:
