@@ -83,9 +83,14 @@ def checked(problem: Problem, found: Scores, estimator: Estimator, members: list
 
 def _beside_a_kernel(problem: Problem, found: Scores, shares: np.ndarray, members: list[Decisions]) -> Scores:
     """A network's weights are smooth in a continuous action. What a kernel about the policy's action finds in the
-    residuals, or failing that its standard error, counts as error."""
-    ratios, clusters = np.mean([each.ratios for each in members], 0), problem.data.clusters[problem.data.row_episodes]
-    change, error = significance(shares * (ratios - 1), clusters)
+    residuals, or failing that its standard error, counts as error.
+
+    Those weights already favour the policy's actions, so the kernel's are normalised to keep their total.
+    """
+    assert found.weights is not None
+    tilts = np.mean([each.ratios for each in members], 0).clip(max=LARGEST_TILT)
+    tilts = tilts / np.average(tilts, weights=np.abs(found.weights).reshape(-1, len(tilts)).sum(0) + 1e-300)
+    change, error = significance(shares * (tilts - 1), problem.data.clusters[problem.data.row_episodes])
     return replace(found, influence=found.influence._replace(hidden=found.influence.hidden + max(change**2, error**2)))
 
 

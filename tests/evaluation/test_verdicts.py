@@ -10,6 +10,7 @@ from scipy import stats
 from tasks import SMALL, one_step
 
 import offrl_torch as offrl
+from offrl_torch.envs import LinearQuadratic
 from offrl_torch.evaluation.estimate import METHODS
 
 
@@ -265,16 +266,17 @@ def test_logged_propensities_are_used_over_long_episodes(boxed):
     assert found.lower < 8 < found.upper < 9.5
 
 
+@pytest.mark.parametrize("spreadsheet", [False, True])
 @pytest.mark.parametrize(
-    "busy", [lambda at: at.dayofweek > 4, lambda at: (at.hour < 6) | (at.hour > 21)], ids=["weekend", "night"]
+    "busy", [lambda at: at.weekday > 4, lambda at: (at.hour < 6) | (at.hour > 21)], ids=["weekend", "night"]
 )
-def test_seasons_are_adjusted_for(busy):
+def test_seasons_are_adjusted_for(busy, spreadsheet):
     rng = np.random.default_rng(0)
-    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(365 * rng.random(2000), "D")
+    days = 365 * rng.random(2000)
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")
     actions = rng.random(2000) < np.where(busy(times), 0.85, 0.25)
-    found = offrl.evaluate(
-        offrl.always(1), table({"timestamp": times, "action": 1 * actions, "reward": rng.normal(2 * busy(times))})
-    )
+    frame = {"action": 1 * actions, "reward": rng.normal(2 * busy(times))}
+    found = offrl.evaluate(offrl.always(1), table(frame | {"timestamp": 45_292 + days if spreadsheet else times}))
     assert -0.2 < found.difference.lower < 0 < found.difference.upper < 0.2
 
 
@@ -302,3 +304,10 @@ def test_a_dose_of_0_that_many_rows_took(dose, value):
 def test_a_network_that_memorises_a_trial_is_no_surer_than_the_noise_allows():
     found = offrl.evaluate(offrl.always(1), trial(400), "lstdq", steps=800, hidden=(64, 64))
     assert found.upper - found.lower > 0.9 * 3.92 * 120 / np.sqrt(100)
+
+
+def test_a_few_rare_actions_do_not_set_the_width_of_a_long_continuous_interval():
+    task, gain = LinearQuadratic(), np.array([[-0.5, -0.9]])
+    data = offrl.Dataset.from_arrays(**task.log(np.array([[-0.05, -0.1]]), 0.8, 400, 50, 1))
+    found = offrl.evaluate(lambda states: states @ gain.T, data, gamma=0.95, steps=1500)
+    assert -20 < found.lower < task.value(gain, 0.95) < found.upper and found.verdict == "better"
