@@ -268,7 +268,7 @@ def test_logged_propensities_are_used_over_long_episodes(boxed):
 
 @pytest.mark.parametrize("spreadsheet", [False, True])
 @pytest.mark.parametrize(
-    "busy", [lambda at: at.weekday > 4, lambda at: (at.hour < 6) | (at.hour > 21)], ids=["weekend", "night"]
+    "busy", [lambda at: at.day_of_week > 4, lambda at: (at.hour < 6) | (at.hour > 21)], ids=["weekend", "night"]
 )
 def test_seasons_are_adjusted_for(busy, spreadsheet):
     rng = np.random.default_rng(0)
