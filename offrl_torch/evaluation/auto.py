@@ -57,6 +57,7 @@ def scores(problem: Problem, policy: Target, members: list[Decisions]) -> tuple[
         clusters, ours, theirs = problem.data.clusters, found.influence, cumulative.influence
         apart = Influence(ours.terms - theirs.terms, theirs.hidden + cumulative.unseen**2)
         gap = abs(cumulative.value - found.value) - max(found.below, found.above)
+        gap -= cumulative.below if cumulative.value > found.value else cumulative.above
         refuted = gap > assumptions.SIGNIFICANT * apart.standard_error(clusters) or "history_bias" in found.diagnostics
         precise = theirs.standard_error(clusters) <= AS_PRECISE * ours.standard_error(clusters)
         if refuted or found.objections or (precise and not problem.is_table):

@@ -83,7 +83,11 @@ def _discrete(problem: Problem, probs: np.ndarray) -> Decisions:
     (propensities, least), taken = (table[rows] for table in nuisances.propensities[:2]), nuisances.actions[rows]
     lacking = logging_policy.lacking(probs, least, nuisances.propensities[2])
     inside, outside = probs - lacking, lacking.sum(1)
-    ratios = (inside * taken).sum(1) / (propensities * taken).sum(1) + outside
+    ratios = (inside * taken).sum(1) / (propensities * taken).sum(1)
+    if problem.is_table and problem.data.propensities is not None:
+        # A pair may be missing by chance, and then the ratios of those that were logged already make up for it.
+        ratios = ratios * (1 - outside.mean()) / np.clip(ratios.mean(), max(1 - outside.mean(), 1e-9), 1)
+    ratios = ratios + outside
     return Decisions(inside + outside[:, None] * taken, outside, ratios, ratios - 1, np.zeros(len(ratios)))
 
 

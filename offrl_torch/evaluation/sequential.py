@@ -48,6 +48,7 @@ def importance_sampling(
     rewards[:, problem.cuts] += rest.values
     whole, normalised = method in ("is", "wis"), method.startswith("w") or data.propensities is None
     found = _weighted_sums(problem, episodes, rewards, np.zeros(data.num_episodes), rest, whole, normalised)
+    found = replace(found, value=float(np.clip(found.value, *problem.possible))) if normalised else found
     chance, (low, high) = np.mean([each.exits(problem).sum() for each in members]), problem.outside_range
     stake = chance * (high - low if normalised else max(high, 0) - min(low, 0))
     return _with_outside(problem, found.widened(stake, stake), members, episodes)

@@ -311,3 +311,14 @@ def test_a_few_rare_actions_do_not_set_the_width_of_a_long_continuous_interval()
     data = offrl.Dataset.from_arrays(**task.log(np.array([[-0.05, -0.1]]), 0.8, 400, 50, 1))
     found = offrl.evaluate(lambda states: states @ gain.T, data, gamma=0.95, steps=1500)
     assert -20 < found.lower < task.value(gain, 0.95) < found.upper and found.verdict == "better"
+
+
+def test_pairs_that_are_missing_by_chance_do_not_inflate_cumulative_weights():
+    """Every episode pays 1 with probability 0.8, whatever is done."""
+    rng, rows = np.random.default_rng(0), 60_000
+    ends, states, logging = rng.random(rows) < 0.1, rng.integers(700, size=rows + 1), rng.dirichlet([1] * 25, 700)
+    ends[-1], actions = True, (logging[states[:-1]].cumsum(1)[:, :-1] < rng.random((rows, 1))).sum(1)
+    rewards, propensities = 1.0 * ends * (rng.random(rows) < 0.8), logging[states[:-1], actions]
+    data = offrl.Dataset.from_arrays(states[:-1], actions, rewards, states[1:], ends, propensities=propensities)
+    found = offrl.evaluate(lambda at: 0.9 * logging[at] + 0.1 / 25, data, gamma=1)
+    assert [found.value, found.estimates["wpdis"].value] == pytest.approx([0.8, 0.8], abs=0.04)
