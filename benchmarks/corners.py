@@ -22,7 +22,7 @@ import numpy as np
 
 import offrl_torch as offrl
 from offrl_torch.evaluation.estimate import METHODS
-from offrl_torch.trainers import registry
+from offrl_torch.selection import registry
 
 KINDS = ("table", "discrete", "continuous")
 LENGTH, STATES, ACTIONS, WIDTH = 40, 300, 5, 12

@@ -116,7 +116,7 @@ def each(controller: controllers.Controller) -> Target:
 
 
 def cartpole() -> Family:
-    """Leaning runs the cart off the track. The targets lean less, and are less noisy."""
+    """Leaning runs the cart off the soft_update. The targets lean less, and are less noisy."""
 
     def blend(share: float) -> Target:
         rule, noise = each(controllers.cartpole(0, 0.06 - 0.03 * share)), 0.9 - 0.6 * share

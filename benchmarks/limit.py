@@ -19,8 +19,8 @@ from workers.products import product
 from workers.race import ACTIONS, BATCH, HIDDEN, OBSERVATIONS
 
 import offrl_torch as offrl
-from offrl_torch.engine.loop import Hooks
-from offrl_torch.trainers import registry
+from offrl_torch.engine.run import Hooks
+from offrl_torch.selection import registry
 
 ROWS = 10_000
 

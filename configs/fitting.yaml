@@ -1,6 +1,5 @@
-# null keeps the method's own default.
-steps: null # the number of updates
-seed: null
-gamma: null # the discount
-compile: null # auto, true or false
-precision: null # auto, fp32 or bf16
+gamma: 0.99 # the discount; to evaluate a policy, its own
+seed: 0
+steps: null # the number of updates, in place of the method's
+compile: auto # auto, true or false
+precision: auto # auto, fp32 or bf16

@@ -1,3 +1,4 @@
+from .base.trainer import Learner as Learner
 from .data.collection import collect as collect
 from .data.dataset import Dataset as Dataset
 from .data.loading import load_dataset as load_dataset
@@ -6,33 +7,35 @@ from .data.rules import always as always
 from .data.rules import rule as rule
 from .engine.loading import load_critic as load_critic
 from .engine.loading import load_policy as load_policy
+from .engine.settings import LearnerSettings as LearnerSettings
 from .evaluation.description import describe as describe
 from .evaluation.doubly_robust import doubly_robust as doubly_robust
 from .evaluation.estimate import Estimate as Estimate
 from .evaluation.estimate import evaluate as evaluate
-from .evaluation.ranking import Ranking as Ranking
-from .evaluation.ranking import rank as rank
 from .evaluation.rollouts import rollout as rollout
-from .evaluation.tuning import Tuning as Tuning
-from .evaluation.tuning import tune as tune
+from .nets.ensembles import soft_update as soft_update
 from .nets.policy import Policy as Policy
+from .policies.trained import NetworkPolicy as NetworkPolicy
 from .report.export import export as export
 from .report.page import write_report as write_report
+from .selection.ranking import Ranking as Ranking
+from .selection.ranking import rank as rank
+from .selection.tuning import Tuning as Tuning
+from .selection.tuning import tune as tune
 from .trainers.atac import ATAC as ATAC
 from .trainers.bc import BC as BC
 from .trainers.bilevel import BiLevel as BiLevel
+from .trainers.bilevel_interval import BiLevelInterval as BiLevelInterval
 from .trainers.brm import BRM as BRM
-from .trainers.brm import BRMEstimator as BRMEstimator
+from .trainers.brm_estimator import BRMEstimator as BRMEstimator
 from .trainers.cql import CQL as CQL
 from .trainers.dice import DICE as DICE
 from .trainers.fpi import FPI as FPI
 from .trainers.fqe import FQE as FQE
 from .trainers.fqi import FQI as FQI
-from .trainers.intervals import BiLevelInterval as BiLevelInterval
-from .trainers.intervals import MinimaxInterval as MinimaxInterval
-from .trainers.intervals import VersionSpace as VersionSpace
 from .trainers.iql import IQL as IQL
 from .trainers.lstdq import LSTDQ as LSTDQ
+from .trainers.minimax_interval import MinimaxInterval as MinimaxInterval
 from .trainers.mis import MIS as MIS
 from .trainers.model import ModelBased as ModelBased
 from .trainers.model_estimator import ModelEstimator as ModelEstimator
@@ -43,5 +46,6 @@ from .trainers.prorl import PRORL as PRORL
 from .trainers.pspi import PSPI as PSPI
 from .trainers.rebrac import ReBRAC as ReBRAC
 from .trainers.td3bc import TD3BC as TD3BC
+from .trainers.version_space import VersionSpace as VersionSpace
 
 __all__: list[str]

@@ -13,7 +13,7 @@ import safetensors
 import safetensors.torch
 import torch
 
-FORMAT_VERSION = 4  # each version so far only added to the one before
+FORMAT_VERSION = 5
 
 
 class DamagedError(ValueError):

@@ -112,6 +112,11 @@ def detour_progress(policy, observation_scale=1.0):
     return (actions if actions.ndim == 1 else (actions[:, 0] - 3) / 2) * [-1, 1]
 
 
+def state(part):
+    """The tensors of a network, or all that a trainer's run keeps."""
+    return part.state_dict() if isinstance(part, torch.nn.Module) else part.run.state.tensors()
+
+
 def same_weights(first, second):
-    first, second = first.state_dict(), second.state_dict()
+    first, second = state(first), state(second)
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)

@@ -36,7 +36,7 @@ def test_examples(page, tmp_path, monkeypatch):
     ):
         chosen = config.compose(command, shlex.split(line, comments=True))
         if command == "train":
-            getattr(offrl, chosen["algo"]["trainer"]).schema.parse(config.settings(chosen, "algo"))
+            getattr(offrl, chosen["algo"]["trainer"]).parse(config.settings(chosen, "algo"))
 
 
 @every_page

@@ -10,7 +10,7 @@ import pytest
 from stored_runs import CHOICES, DOSES, ENCODER, MEASURED, RUNS, STATES, logs, ruled
 
 import offrl_torch as offrl
-from offrl_torch.engine.loop import Hooks
+from offrl_torch.engine.run import Hooks
 
 STORED = Path(__file__).parent / "stored"
 ANSWERS = json.loads((STORED / "answers.json").read_text())
@@ -58,10 +58,10 @@ def test_an_unfinished_run_opens_and_goes_on_from_all_its_state(name, tmp_path):
     shutil.copytree(STORED / "runs" / name, tmp_path, dirs_exist_ok=True)
     trainer = RUNS[name](**{"start": "logged"} if name.startswith("v2") else {})
     policy, before = offrl.load_policy(tmp_path, np.asarray, ENCODER), []
-    answer, observations = policy.probs if policy.codec.discrete else policy.act, trainer.source.observations[:4]
+    answer, observations = policy.probs if policy.codec.discrete else policy.act, trainer.data.observations[:4]
     np.testing.assert_allclose(answer(observations), RUN_ANSWERS[name], atol=1e-5)
 
-    trainer.fit(out=tmp_path, resume=True, hooks=Hooks(started=lambda folder: before.append(trainer.product())))
+    trainer.fit(out=tmp_path, resume=True, hooks=Hooks(started=lambda folder: before.append(trainer.output())))
     np.testing.assert_allclose(getattr(before[0], answer.__name__)(observations), RUN_ANSWERS[name], atol=1e-5)
     assert (tmp_path / "checkpoints/step-0000000012.safetensors").exists()
 

@@ -7,8 +7,8 @@ import numpy as np
 import race
 
 import offrl_torch as offrl
-from offrl_torch.engine.loop import Hooks
-from offrl_torch.trainers import registry
+from offrl_torch.engine.run import Hooks
+from offrl_torch.selection import registry
 
 
 def main() -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 import yaml
 from budget import Budget
 
-from offrl_torch.engine.loop import Hooks
-from offrl_torch.trainers import registry
+from offrl_torch.engine.run import Hooks
+from offrl_torch.selection import registry
 
 sys.path.append(str(Path(__file__).parents[1]))
 from quality_tasks import task

@@ -1,1 +1,9 @@
 trainer: FQI
+start: logged
+regularisation: 0
+lr: 0.001
+actor_lr: 0.001
+target_rate: 0.05
+steps: 15000
+batch_size: 256
+hidden: [128, 128]

@@ -1,1 +1,9 @@
 trainer: VersionSpace
+form: fenchel
+correction: 0.8
+level: 0.95
+epsilon: null
+lr: 0.001
+steps: 6000
+batch_size: 256
+hidden: [128, 128]

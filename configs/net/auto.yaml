@@ -1,2 +1,2 @@
 kind: auto
-hidden: null # widths, such as [256,256]
+hidden: null # widths, such as [256,256], in place of the method's

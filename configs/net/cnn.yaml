@@ -1,2 +1,2 @@
 kind: cnn
-hidden: null # widths after the convolutions, such as [256,256]
+hidden: null # widths after the convolutions, such as [256,256], in place of the method's

@@ -1,2 +1,2 @@
 kind: mlp
-hidden: null # widths, such as [256,256]
+hidden: null # widths, such as [256,256], in place of the method's

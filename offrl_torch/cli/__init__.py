@@ -21,7 +21,8 @@ USAGE = "\n".join(
         "",
         *(f"  {name:<9} {about}" for name, about in COMMANDS.items()),
         "",
-        "offrl COMMAND --help lists a command's settings.",
+        "offrl COMMAND --help lists a command's settings, and --cfg job shows their values.",
+        "--config-dir, --config-name and +experiment= take settings from your own Hydra configs.",
     ]
 )
 
@@ -39,6 +40,8 @@ def main(command: str | None = None) -> int:
             raise ValueError(f"unknown command {command!r}: choose from {', '.join(COMMANDS)}")
         if {"-h", "--help"} & set(arguments):
             print(importlib.import_module(f"{__name__}.manual").manual(command, arguments))
+        elif {"-c", "--cfg"} & {argument.partition("=")[0] for argument in arguments}:
+            print(importlib.import_module(f"{__name__}.config").shown(command, arguments), end="")
         else:
             command = "sweep" if command == "train" and {*MULTIRUN} & {*arguments} else command
             importlib.import_module(f"{__name__}.{command}").run(arguments)

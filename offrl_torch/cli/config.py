@@ -1,21 +1,21 @@
-"""From arguments to a config, through Hydra.
+"""From arguments to a config, through Hydra."""
 
-A method's settings and their defaults live in its trainer's schema alone. Its config names the trainer, and the
-schema checks whatever else is set under `algo`.
-"""
-
+import argparse
 import difflib
+import os
 import shlex
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
 import hydra
+import yaml
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
@@ -30,6 +30,8 @@ Config = dict[str, Any]
 CONFIGS = "offrl_torch.configs"
 GROUPS = ("algo", "dataset", "net", "device")
 SHARED = ("steps", "seed", "gamma", "compile", "precision")  # trainers' settings that are typed without a group
+FILES = ("experiment", *GROUPS)  # the settings whose values name config files
+WITH_A_POLICY = {"BRM": "brm_estimator", "ModelBased": "model_estimator", "BiLevel": "bilevel_interval"}
 OPEN_GROUPS = ("algo", "estimator")  # their names are checked by a trainer's schema
 TEXT = (
     "out",
@@ -47,25 +49,84 @@ TEXT = (
 
 
 @contextmanager
-def composing() -> Iterator[None]:
+def plain_errors() -> Iterator[None]:
     try:
-        with hydra.initialize_config_module(CONFIGS, version_base=None):
-            yield
-    except (HydraException, OmegaConfBaseException) as error:
+        yield
+    except (HydraException, OmegaConfBaseException, argparse.ArgumentError, yaml.YAMLError) as error:
         raise ValueError(f"cannot read the settings: {str(error).splitlines()[0]}") from error
 
 
+def flags(command: str, arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Hydra's, and the other arguments."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--config-name", "-cn", default=command)
+    parser.add_argument("--config-dir", "-cd", type=lambda path: Path(path).expanduser().resolve())
+    parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
+    parser.add_argument("--resolve", action="store_true")
+    with plain_errors():
+        found, others = parser.parse_known_args(arguments)
+    if found.config_dir and not found.config_dir.is_dir():
+        raise ValueError(f"--config-dir {found.config_dir} is not a folder")
+    return found, others
+
+
+def file_flags(options: argparse.Namespace) -> list[str]:
+    """Those that choose config files, as a job in another folder must be given them."""
+    return [f"--config-name={options.config_name}", *[f"--config-dir={options.config_dir}"] * bool(options.config_dir)]
+
+
+def composed(name: str, folder: Path | None, overrides: list[str], with_hydra: bool = False) -> Any:
+    searched = [f"hydra.searchpath=[{quoted(f'file://{folder}')}]"] if folder else []
+    with plain_errors(), hydra.initialize_config_module(CONFIGS, version_base=None):
+        return hydra.compose(name, searched + overrides, with_hydra)
+
+
 def compose(command: str, arguments: list[str]) -> Config:
-    pairs = [split(argument) for argument in arguments]
-    groups = [f"{name}={_option(name, value)}" for name, value in pairs if name in GROUPS]
-    with composing():
-        known = _names(_plain(hydra.compose(command, groups), resolve=False))
-        overrides = [_override(name, value, known) for name, value in pairs if name not in GROUPS]
-        return _plain(hydra.compose(command, groups + overrides), resolve=True)
+    """Under "given" are the names that were typed or that a user's file changed. A shared setting that is not among
+    them is null, which leaves it to the library."""
+    config, given = _compose(command, arguments)
+    config = _plain(config, resolve=True)
+    unset = [name for name in (*SHARED, "holdout") if name not in given and "compile" in config]
+    return config | dict.fromkeys(unset) | {"given": given}
 
 
-def names_given(arguments: list[str]) -> list[str]:
-    return [split(argument)[0] for argument in arguments]
+def shown(command: str, arguments: list[str]) -> str:
+    """For --cfg."""
+    options = flags(command, arguments)[0]
+    config = _compose(command, arguments, options.cfg != "job")[0]
+    with plain_errors():
+        return OmegaConf.to_yaml({"hydra": config.hydra} if options.cfg == "hydra" else config, resolve=options.resolve)
+
+
+def _compose(command: str, arguments: list[str], with_hydra: bool = False) -> tuple[Any, dict[str, Any]]:
+    options, arguments = flags(command, arguments)
+    name, folder, pairs = options.config_name, options.config_dir, [split(argument) for argument in arguments]
+    chosen_files = [_file(name, value, folder) for name, value in pairs if name in FILES]
+    default = _leaves(_plain(composed(command, None, [file for file in chosen_files if file[0] != "+" and not folder])))
+    chosen = (
+        _leaves(_plain(composed(name, folder, chosen_files)))
+        if folder or name != command or "experiment" in dict(pairs)
+        else default
+    )
+    roots = [{name.partition(".")[0] for name in names} for names in (default, chosen)]
+    if lacking := sorted(roots[0] - roots[1]):
+        raise ValueError(f"{name} has no {lacking[0]}: begin it with `defaults: [{command}, _self_]`")
+    if unknown := sorted(roots[1] - roots[0]):
+        raise ValueError(f"unknown setting {unknown[0]!r} in a config file: see --help")
+    given = {name: value for name, value in chosen.items() if value != default.get(name)} | dict(pairs)
+    overrides = [_override(name, value, list(chosen)) for name, value in pairs if name not in FILES]
+    config = composed(name, folder, chosen_files + overrides, with_hydra)
+    if command == "train" and config.policy and (estimator := WITH_A_POLICY.get(config.algo.trainer)):
+        config = composed(name, folder, [*chosen_files, f"algo={estimator}", *overrides], with_hydra)
+    return config, given
+
+
+def multirun(name: str, arguments: list[str], folder: Path, task: Callable[[Any], None]) -> None:
+    """Has Hydra's sweeper and launcher call `task` for each job. They keep their own files in `folder`."""
+    quiet = ["hydra/hydra_logging=none", "hydra/job_logging=none", "hydra.output_subdir=null", "hydra.sweep.subdir=."]
+    line = [sys.argv[0], "--multirun", *arguments, *quiet, f"hydra.sweep.dir={quoted(str(folder))}"]
+    with plain_errors(), patch.object(sys, "argv", line), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+        hydra.main(f"pkg://{CONFIGS}", name, version_base=None)(task)()
 
 
 def required(config: Config, name: str, meaning: str) -> Any:
@@ -83,7 +144,8 @@ def shared_settings(config: Config) -> dict[str, Any]:
 
 def settings(config: Config, group: str) -> dict[str, Any]:
     """A trainer's keyword arguments."""
-    return shared_settings(config) | {name: value for name, value in config[group].items() if name != "trainer"}
+    shared, own = shared_settings(config), {name: value for name, value in config[group].items() if name != "trainer"}
+    return shared | own | {name: shared[name] for name in ("steps", "hidden") if name in shared}
 
 
 def out_folder(config: Config, name: str) -> Path:
@@ -124,19 +186,21 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
-def options(group: str) -> list[str]:
-    return sorted(file.name.removesuffix(".yaml") for file in (files(CONFIGS) / group).iterdir())
+def options(group: str, folder: Path | None = None) -> list[str]:
+    found = [*(files(CONFIGS) / group).iterdir(), *((folder / group).glob("*.yaml") if folder else ())]
+    return sorted({file.name.removesuffix(".yaml") for file in found})
 
 
-def _option(group: str, value: str) -> str:
-    if value not in options(group):
+def _file(group: str, value: str, folder: Path | None) -> str:
+    if value not in (known := options(group, folder)):
         hints = {"dataset": ". For a Minari id: dataset=minari dataset.id=ID", "device": ". Or: device.name=cuda:1"}
-        raise ValueError(f"unknown {group} {value!r}: choose from {', '.join(options(group))}{hints.get(group, '')}")
-    return value
+        raise ValueError(f"unknown {group} {value!r}: choose from {', '.join(known)}{hints.get(group, '')}")
+    return f"{'' if group in GROUPS else '+'}{group}={value}"
 
 
 def _override(name: str, value: str, known: list[str]) -> str:
-    if name.partition(".")[0] in OPEN_GROUPS and name.partition(".")[0] in known and name != "algo.trainer":
+    group = name.partition(".")[0]
+    if group in OPEN_GROUPS and {group, f"{group}.trainer"} & {*known} and name != "algo.trainer":
         return f"++{name}={value}"
     if name not in known or name == "algo.trainer":
         close = difflib.get_close_matches(name, known, 1)
@@ -150,10 +214,14 @@ def _override(name: str, value: str, known: list[str]) -> str:
     return f"{name}={value}"
 
 
-def _names(config: Config) -> list[str]:
-    inner = [f"{name}.{part}" for name, value in config.items() if isinstance(value, dict) for part in _names(value)]
-    return [*config, *inner]
+def _leaves(config: Config, prefix: str = "") -> Config:
+    """The values by their dotted names."""
+    found: Config = {}
+    for name, value in config.items():
+        found |= _leaves(value, f"{prefix}{name}.") if value and isinstance(value, dict) else {f"{prefix}{name}": value}
+    return found
 
 
-def _plain(config: Any, resolve: bool) -> Any:
-    return OmegaConf.to_container(config, resolve=resolve)
+def _plain(config: Any, resolve: bool = False) -> Any:
+    with plain_errors():
+        return OmegaConf.to_container(config, resolve=resolve)

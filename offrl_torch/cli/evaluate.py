@@ -21,7 +21,7 @@ def run(arguments: list[str]) -> None:
     options = Options.among(config)
     checkpoint = configs.required(config, "checkpoint", "a run folder, a checkpoint, a saved policy or always:ACTION")
     policy = judging.policy(checkpoint)
-    config |= judging.inherited([checkpoint], arguments, config)
+    config |= judging.inherited([checkpoint], config)
     out = judging.free_folder(config)
     data = configs.dataset(config)
     estimate = evaluate(policy, data, options.method, progress=True, **judging.settings(config))

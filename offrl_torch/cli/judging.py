@@ -10,9 +10,9 @@ from offrl_torch.cli.config import Config
 from offrl_torch.data.rules import Typed, always
 from offrl_torch.engine.loading import open_policy
 from offrl_torch.evaluation.estimate import Estimate
-from offrl_torch.evaluation.ranking import Ranking
 from offrl_torch.report import results, terminal
 from offrl_torch.report.page import write_report
+from offrl_torch.selection.ranking import Ranking
 
 ALWAYS = "always:"
 
@@ -28,13 +28,13 @@ def policy(typed: str) -> Any:
     return always(Typed(typed.removeprefix(ALWAYS))) if typed.startswith(ALWAYS) else open_policy(typed)
 
 
-def inherited(typed: list[str], arguments: list[str], config: Config) -> Config:
+def inherited(typed: list[str], config: Config) -> Config:
     """The dataset, the discount and the horizon on which the policies' runs agree."""
     paths = [each for each in (*typed, config["against"]) if each and not each.startswith(ALWAYS)]
     paths = [path for path in paths if runs.of_run(path)] or paths[:1]
-    if not paths and not any(name.startswith("dataset") for name in configs.names_given(arguments)):
+    if not paths and not any(name.startswith("dataset") for name in config["given"]):
         raise ValueError("a constant policy has no dataset of its own: give dataset=")
-    first, *others = [runs.inherited(path, arguments) for path in paths] or [{}]
+    first, *others = [runs.inherited(path, config) for path in paths] or [{}]
     for path, other in zip(paths[1:], others, strict=True):
         if differing := [name for name in first if name in other and other[name] != first[name]]:
             raise ValueError(f"{paths[0]} and {path} were trained with another {differing[0]}: give {differing[0]}=")

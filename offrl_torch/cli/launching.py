@@ -3,7 +3,6 @@
 A worker starts each job as a process of its own, so that one which crashes or runs out of memory ends no other.
 """
 
-import functools
 import json
 import os
 import signal
@@ -13,12 +12,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, TextIO
 
-import hydra
 import joblib
-from hydra._internal.callbacks import Callbacks
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.plugins import Plugins
-from hydra.types import HydraContext
 
 from offrl_torch.cli import config as configs
 from offrl_torch.cli.job import INTERRUPTED, Job
@@ -50,38 +44,37 @@ class Launch:
             *(f"hydra.launcher.{name}={value}" for name, value in defaults.items()),
             *(argument for argument in arguments if not argument.startswith(PREFIXES[0])),
         ]
-        self._composed(Path())
+        configs.composed("launching", None, self.overrides, with_hydra=True)
 
     def run(self, jobs: list[Job], folder: Path) -> dict[str, str]:
         """Gives the cause for each job that failed. Each one's output is in the folder's logs."""
         folder = folder.resolve()
-        (folder / "logs").mkdir(exist_ok=True)
-        print(f"Jobs to run: {len(jobs)}. Their output is in {folder / 'logs'}", file=sys.stderr)
-        task = functools.partial(_task, jobs, folder, self.threads, self.kind)
-        at_once = self.workers if self.kind == "submitit_local" else max(len(jobs), 1)  # it starts all that it is given
-        config, context = self._composed(folder)
-        launcher = Plugins.instance().instantiate_launcher(hydra_context=context, task_function=task, config=config)
-        overrides, causes = [[f"job={index}"] for index in range(len(jobs))], []
+        (logs := folder / "logs").mkdir(exist_ok=True)
+        print(f"Jobs to run: {len(jobs)}. Their output is in {logs}", file=sys.stderr)
+        if self.kind == "basic" or not jobs:  # a job composes its own config, which it cannot do inside Hydra's call
+            return {job.name: cause for job in jobs if (cause := _task(job, folder, self.threads, self.kind))}
+        threads, kind, causes = self.threads, self.kind, [logs / f"{job.name}.cause" for job in jobs]
+
+        def task(config: Any) -> None:
+            causes[config.job].write_text(_task(jobs[config.job], folder, threads, kind), "utf-8")
+
+        at_once = self.workers if kind == "submitit_local" else len(jobs)  # it starts all that it is given
+        sweep = [f"job=range({len(jobs)})", f"hydra.sweeper.max_batch_size={at_once}"]
         try:
-            for first in range(0, len(jobs), at_once):
-                causes += [each.return_value for each in launcher.launch(overrides[first : first + at_once], first)]
+            configs.multirun("launching", self.overrides + sweep, logs, task)
+            return {job.name: text for job, file in zip(jobs, causes, strict=True) if (text := file.read_text("utf-8"))}
         except RuntimeError as error:
             raise ValueError(
                 f"the launcher stopped: {' '.join(str(error).split())}. Finished jobs are kept, and the same command "
                 f"with out={folder} goes on"
             ) from error
-        return {job.name: cause for job, cause in zip(jobs, causes, strict=True) if cause}
-
-    def _composed(self, folder: Path) -> tuple[Any, HydraContext]:
-        overrides = [*self.overrides, f"hydra.sweep.dir={configs.quoted(str(folder))}"]
-        with configs.composing():
-            config = hydra.compose("launching", overrides, return_hydra_config=True)
-            return config, HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
+        finally:
+            for file in causes:
+                file.unlink(missing_ok=True)
 
 
-def _task(jobs: list[Job], folder: Path, threads: int, kind: str, config: Any) -> str:
+def _task(job: Job, folder: Path, threads: int, kind: str) -> str:
     """Gives the cause of a failure, or nothing."""
-    job = jobs[config.job]
     log = folder / "logs" / f"{job.name}.log"
     with log.open("a", buffering=1, encoding="utf-8") as output:
         if kind == "basic":

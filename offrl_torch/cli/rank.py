@@ -4,8 +4,8 @@ from pathlib import Path
 
 from offrl_torch.cli import config as configs
 from offrl_torch.cli import judging
-from offrl_torch.evaluation.ranking import rank
 from offrl_torch.report import results
+from offrl_torch.selection.ranking import rank
 
 
 def run(arguments: list[str]) -> None:
@@ -15,7 +15,7 @@ def run(arguments: list[str]) -> None:
     if not paths:
         raise ValueError("checkpoints is empty: give runs, checkpoints or saved policies")
     candidates = {path: judging.policy(path) for path in paths}
-    config |= judging.inherited(paths, arguments, config)
+    config |= judging.inherited(paths, config)
     out = judging.free_folder(config)
     data = configs.dataset(config)
     ranking = rank(candidates, data, config["method"], progress=True, **judging.settings(config))

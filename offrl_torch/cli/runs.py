@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import yaml
 
 from offrl_torch import storage
-from offrl_torch.cli.config import Config, names_given, table_options
+from offrl_torch.cli.config import Config, table_options
 
 if TYPE_CHECKING:
     from offrl_torch.data.dataset import Dataset
@@ -44,9 +44,9 @@ def of_run(path: str) -> Config | None:
     )
 
 
-def inherited(path: str, arguments: list[str]) -> Config:
-    """The dataset, the discount and the horizon of the run that a policy is from, unless the arguments name others."""
-    run, given = of_run(path), {name.partition(".")[0] for name in names_given(arguments)}
+def inherited(path: str, config: Config) -> Config:
+    """The dataset, the discount and the horizon of the run that a policy is from, unless others were given."""
+    run, given = of_run(path), {name.partition(".")[0] for name in config["given"]}
     if not Path(path).expanduser().exists():
         raise ValueError(f"{path} does not exist")
     if run is None and "dataset" not in given:

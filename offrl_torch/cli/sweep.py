@@ -1,10 +1,11 @@
 """offrl train --multirun: a run for each combination of the listed values."""
 
-import itertools
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
@@ -22,10 +23,12 @@ INCIDENTAL = ("out", "seed", "threads", "device", "dataset")  # in its name, wit
 
 def run(arguments: list[str]) -> None:
     own, arguments = launching.split([argument for argument in arguments if argument not in MULTIRUN])
-    choices = {"algo": ["pspi"]} | dict(map(_choices, arguments))
-    config = configs.compose("train", [f"{name}={values[0]}" for name, values in choices.items()])
+    options, arguments = configs.flags("train", arguments)
+    files = configs.file_flags(options)
+    combinations = _combinations(files, arguments)
+    config = configs.compose("train", [*files, *(f"{name}={value}" for name, value in combinations[0].items())])
     out, threads = configs.out_folder(config, "sweep"), train.Options.among(config).threads or 1
-    launch, jobs = launching.Launch(own, threads, "joblib"), _jobs(choices, out.resolve())
+    launch, jobs = launching.Launch(own, threads, "joblib"), _jobs(files, combinations, out.resolve())
     with planned(out, _plan(jobs)):
         failed = launch.run([job for job in jobs if not (out / job.name / RESULT).is_file()], out)
         folders = sorted(file.parent for file in out.glob(f"*/{RESULT}"))
@@ -41,26 +44,47 @@ def work(name: str, arguments: list[str]) -> None:
     train.run(arguments)
 
 
-def _choices(argument: str) -> tuple[str, list[str]]:
+def _combinations(files: list[str], arguments: list[str]) -> list[dict[str, str]]:
+    """Each job's settings, from a dry run of Hydra's sweeper."""
+    found: list[dict[str, str]] = []
+    typed = dict(map(configs.split, arguments))
+    swept = [
+        f"{'' if name in configs.GROUPS else '+' if name in configs.FILES else '++'}{name}={value}"
+        for name, value in typed.items()
+        if name in configs.FILES or _is_sweep(name, value)
+    ]
+
+    def collect(config: Any) -> None:
+        job = HydraConfig.get()
+        found.append({"algo": job.runtime.choices["algo"]} | typed | dict(map(configs.split, job.overrides.task)))
+
+    with tempfile.TemporaryDirectory() as scratch:
+        configs.multirun("train", [*files, *swept, "hydra/launcher=basic"], Path(scratch), collect)
+    if not found:
+        raise ValueError("a sweep lists no value")
+    return found
+
+
+def _is_sweep(name: str, value: str) -> bool:
     """What Hydra's grammar cannot read, such as an odd path, is one value."""
-    name, value = configs.split(argument)
     with suppress(HydraException):
-        override = OverridesParser.create().parse_override(argument)
-        if override.is_sweep_override() and name not in ("out", "threads"):
-            if not (values := list(override.sweep_string_iterator())):
-                raise ValueError(f"{argument} lists no value")
-            return name, values
-    return name, [value]
+        listed = OverridesParser.create().parse_override(f"{name}={value}").is_sweep_override()
+        return listed and name not in ("out", "threads")
+    return False
 
 
-def _jobs(choices: dict[str, list[str]], out: Path) -> list[Job]:
+def _jobs(files: list[str], combinations: list[dict[str, str]], out: Path) -> list[Job]:
     """A folder is named for its algo, its seed and what else is swept, so that a rerun may add methods and seeds."""
-    swept, jobs = [name for name in choices if len(choices[name]) > 1 and name not in ("algo", "seed")], []
-    for combination in itertools.product(*choices.values()):
-        values = dict(zip(choices, combination, strict=True))
+    first, jobs = combinations[0], []
+    swept = [
+        name
+        for name in first
+        if name not in ("algo", "seed") and any(each[name] != first[name] for each in combinations)
+    ]
+    for values in combinations:
         name = folder_name(values["algo"], {name: values[name] for name in swept} | {"seed": values.get("seed", 0)})
-        values |= {"out": str(out / name), "resume": "true"}
-        jobs.append(Job(name, "sweep", [f"{name}={value}" for name, value in values.items()]))
+        values = values | {"out": str(out / name), "resume": "true"}
+        jobs.append(Job(name, "sweep", [*files, *(f"{name}={value}" for name, value in values.items())]))
     if len({job.name for job in jobs}) < len(jobs):
         raise ValueError("two jobs would share a folder: list each value once")
     return jobs
@@ -70,11 +94,11 @@ def _plan(jobs: list[Job]) -> dict[str, dict[str, Any]]:
     """What each job's result rests on. Opening the data here also downloads or logs them once, for all the workers."""
     plan, fingerprints, faults = {}, dict[str, str](), []
     for job in jobs:
-        facts = dict[str, Any](map(configs.split, job.arguments))
-        plan[job.name] = facts = {name: facts[name] for name in facts if not name.startswith(INCIDENTAL)}
+        plan[job.name] = facts = dict[str, Any]()
         try:
             config = configs.compose("train", job.arguments)
-            config |= runs.inherited(config["policy"], job.arguments) if config["policy"] else {}
+            facts |= {name: value for name, value in config["given"].items() if not name.startswith(INCIDENTAL)}
+            config |= runs.inherited(config["policy"], config) if config["policy"] else {}
             train.checked_settings(config)
             if (source := repr(config["dataset"])) not in fingerprints:
                 fingerprints[source] = configs.dataset(config).fingerprint

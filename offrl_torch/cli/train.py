@@ -9,20 +9,21 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
 
+from offrl_torch.base.trainer import Trainer
 from offrl_torch.cli import config as configs
 from offrl_torch.cli import runs
 from offrl_torch.cli.config import Config
 from offrl_torch.cli.launching import PREFIXES
+from offrl_torch.engine import migrations
 from offrl_torch.engine.loading import load_policy
-from offrl_torch.engine.loop import Hooks
+from offrl_torch.engine.run import Hooks
 from offrl_torch.engine.run_folder import RunFolder
-from offrl_torch.engine.settings import ONCE_FIXED, Checked, Settings
-from offrl_torch.engine.trainer import Trainer
+from offrl_torch.engine.settings import Checked, Settings
 from offrl_torch.engine.workers import working
 from offrl_torch.evaluation.rollouts import rollout
 from offrl_torch.nets.policy import Policy
 from offrl_torch.report import results, terminal
-from offrl_torch.trainers import registry
+from offrl_torch.selection import registry
 
 CURVE_EPISODES = 3
 
@@ -38,11 +39,11 @@ def run(arguments: list[str]) -> None:
         raise ValueError("a launcher is for sweeps: add --multirun")
     config = configs.compose("train", arguments)
     if resume := Options.among(config).resume:
-        config = _resumed(config, configs.names_given(arguments))
+        config = _resumed(config)
     if config["policy"] and not (resume and runs.of_run(config["out"])):
-        config |= runs.inherited(config["policy"], arguments)
+        config |= runs.inherited(config["policy"], config)
     trainer = _trainer(config, resume)
-    data, settings, episodes = trainer.source, trainer.settings, Options.among(config).episodes
+    data, settings, episodes = trainer.data, trainer.settings, Options.among(config).episodes
     name, threads = type(trainer).__name__.lower(), Options.among(config).threads
     out = configs.out_folder(config, name)
     env, began = results.environment(data), time.monotonic()
@@ -50,26 +51,28 @@ def run(arguments: list[str]) -> None:
     def started(folder: Path) -> None:
         runs.record(folder, _resolved(config, trainer))
 
-    def monitor(product: Any) -> dict[str, float]:
-        if isinstance(env, str) or not episodes or not isinstance(product, Policy):
+    def monitor(output: Any) -> dict[str, float]:
+        if isinstance(env, str) or not episodes or not isinstance(output, Policy):
             return {}
-        return {"rollout/return": rollout(product, env, min(episodes, CURVE_EPISODES)).mean}
+        return {"rollout/return": rollout(output, env, min(episodes, CURVE_EPISODES)).mean}
 
-    def finished(product: Any) -> None:
+    def finished(output: Any) -> None:
         result = {
             "algo": name,
-            "steps": trainer.steps,
+            "steps": trainer.run.steps,
             "seconds": time.monotonic() - began,
             "logged": results.logged(data),
         }
-        if isinstance(product, Policy):
-            result["rollouts"] = results.rollouts(product, data, env, episodes, settings.gamma, 0, trainer.horizon)
+        if isinstance(output, Policy):
+            result["rollouts"] = results.rollouts(output, data, env, episodes, settings.gamma, 0, settings.horizon)
         else:
-            result["estimate"] = results.fitted(product, name, settings.gamma) | {"episodes": trainer.data.num_episodes}
+            result["estimate"] = results.fitted(output, name, settings.gamma) | {
+                "episodes": trainer.problem.data.num_episodes
+            }
         results.write(out, result)
         terminal.show(result)
         print(f"The run is in {out}. Next:")
-        if isinstance(product, Policy):
+        if isinstance(output, Policy):
             print(f"  {configs.invocation('evaluate', checkpoint=out)}")
         print(f"  tensorboard --logdir {shlex.quote(str(out))}")
 
@@ -82,13 +85,14 @@ def run(arguments: list[str]) -> None:
 
 
 def _method(config: Config) -> Any:
-    method = registry.trainer(config["algo"].get("trainer"))
-    return getattr(method, "estimator", method) if config.get("policy") else method
+    name = config["algo"].get("trainer")
+    estimator = config.get("policy") and configs.WITH_A_POLICY.get(name)
+    return registry.trainer(registry.classes()[estimator] if estimator else name)
 
 
 def checked_settings(config: Config) -> dict[str, Any]:
-    settings = configs.settings(config, "algo") | ({} if config["horizon"] is None else {"horizon": config["horizon"]})
-    _method(config).schema.parse(settings)
+    shared = {name: config[name] for name in ("horizon", "holdout") if config[name] is not None}
+    _method(config).parse(settings := configs.settings(config, "algo") | shared)
     return settings
 
 
@@ -110,42 +114,45 @@ def _trainer(config: Config, resume: bool) -> Trainer[Any]:
     return method(configs.dataset(config), **settings)
 
 
-def _resumed(config: Config, given: list[str]) -> Config:
+def _resumed(config: Config) -> Config:
     """The run's own config, with what was typed now laid over it. The engine refuses a change that matters."""
     out = configs.required(config, "out", "the folder of the run to resume")
+    given = config["given"]
     before = runs.of_run(out) if Path(out).expanduser().is_dir() else None
     if before is None:  # a job script may always ask to resume; a mistyped folder must not start the default job
-        if "algo" not in given:
+        if not given.keys() & {"algo", "experiment", "algo.trainer"}:
             raise ValueError(f"{out} holds no run to resume. To start one there, name its algo")
         return config
     if not all(isinstance(before.get(group), dict) for group in configs.GROUPS):
         raise ValueError(f"{out} holds no run of `offrl train`. A tuning goes on when its command is typed again")
-    if "algo" in given and config["algo"]["trainer"] != before["algo"].get("trainer"):
+    if given.keys() & {"algo", "algo.trainer"} and _method(before | {"algo": config["algo"]}) is not _method(before):
         raise ValueError(f"cannot resume {out}: it was started with another algo ({before['algo'].get('trainer')})")
     known = _method(before).schema.model_fields
-    before["algo"] = {name: value for name, value in ONCE_FIXED.items() if name in known} | before["algo"]
-    for group, _, part in (name.partition(".") for name in given):
+    before["algo"] = {name: value for name, value in migrations.SETTINGS.items() if name in known} | before["algo"]
+    for group, _, part in (name.partition(".") for name in given.keys() - {"algo", "algo.trainer", "experiment"}):
         if group == "dataset" or not isinstance(config[group], dict):
             before[group] = config[group]
+        elif part:
+            before[group] |= {name: value for name, value in config[group].items() if name == part.partition(".")[0]}
         else:
-            before[group] |= {
-                name: value for name, value in config[group].items() if name == part or (not part and value)
-            }
+            before[group] |= {name: value for name, value in config[group].items() if value}
+    for name, home in (("steps", before), ("hidden", before["net"])):  # a run records these outside `algo`
+        if f"algo.{name}" in given:
+            home[name] = None
     return config | before
 
 
 def _resolved(config: Config, trainer: Trainer[Any]) -> Config:
     """With every default written out, and paths that hold from any working directory."""
-    values = trainer.settings.model_dump(mode="json") | {"steps": trainer.budget}
+    values = trainer.settings.model_dump(mode="json") | {"steps": trainer.run.budget}
     own = {name: value for name, value in values.items() if name not in Settings.model_fields or name == "batch_size"}
-    horizon = own.pop("horizon", None)
     return {
         "algo": {"trainer": config["algo"]["trainer"], **own},
         "dataset": runs.dataset_section(config, trainer.data),
         "net": {"kind": values["net"], "hidden": values["hidden"]},
         "device": {"name": values["device"]},
         **{name: values[name] for name in configs.SHARED},
-        "horizon": horizon,
+        "horizon": values["horizon"],
         **{name: config[name] and str(Path(config[name]).expanduser().resolve()) for name in ("policy", "reference")},
         **{name: config[name] for name in ("episodes", "threads")},
     }

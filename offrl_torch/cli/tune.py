@@ -6,8 +6,8 @@ from offrl_torch.cli import config as configs
 from offrl_torch.cli import judging, launching, runs
 from offrl_torch.cli.config import Config
 from offrl_torch.cli.job import Job
-from offrl_torch.evaluation.tuning import Search
 from offrl_torch.report import results
+from offrl_torch.selection.tuning import Search
 
 OWN = ("holdout", "horizon", "level", "reward_range", "method", "checkpoints", "patience", "threads", "estimator")
 
@@ -18,7 +18,12 @@ def run(arguments: list[str]) -> None:
     out = configs.out_folder(config, "tune")
     search = _search(config, out)
     launch = launching.Launch(own, search.options.threads, "joblib" if search.parallel else "basic")
-    arguments = [*(each for each in arguments if not each.startswith("out=")), f"out={out.resolve()}"]
+    options, arguments = configs.flags("tune", arguments)
+    arguments = [
+        *configs.file_flags(options),
+        *(each for each in arguments if not each.startswith("out=")),
+        f"out={out.resolve()}",
+    ]
     with search.claimed():
         dataset = runs.dataset_section(config, search.data)
         runs.record(out, {"dataset": dataset, "gamma": search.gamma, "horizon": config["horizon"]})

@@ -9,17 +9,8 @@ from offrl_torch.data.columns import chunks
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.signatures import ODD, Arrays, mixed
 
-FEWEST_CLUSTERS = 20  # with fewer, training cannot spare any, and those set aside could show nothing
+FEWEST_CLUSTERS = 20  # with fewer, training cannot spare any, and those held out could show nothing
 HARDLY = 0.005  # the share of episodes that may repeat another, for a single match to identify one
-
-
-def set_aside(data: Dataset, share: float) -> np.ndarray:
-    """A mask of episodes, in whole groups. It ignores the run's seed, so all runs on one dataset can be compared."""
-    count = data.clusters.max() + 1
-    if not share or count < FEWEST_CLUSTERS:
-        return np.zeros(data.num_episodes, bool)
-    places = np.random.default_rng(0).permutation(count)
-    return places[data.clusters] < np.clip(round(share * count), 1, count - 1)
 
 
 def episode_digests(data: Dataset, rewards: bool = True) -> np.ndarray:

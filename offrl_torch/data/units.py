@@ -93,7 +93,7 @@ def possible_range(data: Dataset, gamma: float, steps: int | None = None) -> tup
     return (low, high) if data.terminations.any() else (min(low, data.rewards.min()), max(high, data.rewards.max()))
 
 
-def horizon(data: Dataset, gamma: float) -> float:
+def effective_horizon(data: Dataset, gamma: float) -> float:
     """The discounted length of a logged episode: 1/(1 − γ) when none terminates."""
     return float(len(data) / _endings(data, gamma))
 

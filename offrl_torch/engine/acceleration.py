@@ -5,12 +5,12 @@ operations. On a CPU, Inductor compiles that graph. On CUDA it is captured as a 
 """
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from offrl_torch.engine import devices
 
@@ -24,7 +24,7 @@ OPTIONS: dict[str, Any] = {
 }
 
 
-def accelerate(step: Step, state: nn.Module, device: torch.device, compile: bool, required: bool) -> Step:
+def accelerate(step: Step, state: Iterable[Tensor], device: torch.device, compile: bool, required: bool) -> Step:
     """`step` may change `state` in place. Preparing it runs it, but leaves `state` and the generators as they were."""
     with _undone(state, device):
         if compile:
@@ -81,8 +81,8 @@ def _captured(step: Step, device: torch.device) -> Step:
 
 
 @contextmanager
-def _undone(state: nn.Module, device: torch.device) -> Iterator[None]:
-    before = [(tensor, tensor.clone()) for tensor in state.state_dict().values()]
+def _undone(state: Iterable[Tensor], device: torch.device) -> Iterator[None]:
+    before = [(tensor, tensor.clone()) for tensor in map(torch.detach, state)]
     with devices.own_randomness(device):
         yield
     for tensor, values in before:

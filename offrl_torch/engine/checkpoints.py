@@ -1,52 +1,83 @@
 """All that a run needs to go on as if it had never stopped. A checkpoint also holds the policy of its moment."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
 
 from offrl_torch import storage
-from offrl_torch.engine import devices
-from offrl_torch.engine.run_folder import RESULT, RunFolder
-from offrl_torch.engine.settings import ONCE_FIXED, LearnerSettings
+from offrl_torch.engine import devices, migrations
+from offrl_torch.engine.run_folder import RunFolder
 from offrl_torch.nets.fitted import Fitted
 
-if TYPE_CHECKING:
-    from offrl_torch.engine.trainer import Trainer
+Kept = TypeVar("Kept", bound=nn.Module | Tensor)
+HELD_OUT = "episodes set aside"
 
 
-def save(trainer: "Trainer[Any]", run: RunFolder, done: int, product: Fitted) -> None:
-    tensors, description = product.stored()
-    tensors |= trainer.state_dict(prefix="trainer/")
-    tensors |= {f"random/{kind}": state for kind, state in devices.random_state(trainer.device).items()}
-    run.save_checkpoint(done, storage.Stored(tensors, {**description, "step": done, "run": trainer.identity()}))
+class State:
+    """Tensors and modules, under the names that a method gave them."""
+
+    def __init__(self) -> None:
+        self.step = 0  # of the checkpoint that was opened
+        self.stored: dict[str, Tensor] = {}  # its tensors, until they are restored
+        self.recorded: dict[str, Tensor] = {}  # saved too, but a method reads them from `stored` itself
+        self._kept: dict[str, nn.Module | Tensor] = {}
+        self._random: dict[str, Tensor] = {}
+        self._damaged: dict[Path, str] = {}
+
+    def keep(self, name: str, value: Kept) -> Kept:
+        """Saves `value` in checkpoints. It must change in place, and in a resumed run it has its stored numbers."""
+        if name in self._kept:
+            raise ValueError(f"two parts of this method are both named {name!r}")
+        self._kept[name] = value
+        self._load(_flat(name, value))
+        return value
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {key: tensor for name, value in self._kept.items() for key, tensor in _flat(name, value).items()}
+
+    def save(self, folder: RunFolder, done: int, output: Fitted, identity: dict[str, Any], on: torch.device) -> None:
+        tensors, description = output.stored()
+        tensors |= {f"state/{name}": tensor for name, tensor in (self.tensors() | self.recorded).items()}
+        tensors |= {f"random/{kind}": state for kind, state in devices.random_state(on).items()}
+        folder.save_checkpoint(done, storage.Stored(tensors, {**description, "step": done, "run": identity}))
+
+    def open(self, folder: RunFolder, identity: dict[str, Any]) -> None:
+        """Reads the newest whole checkpoint, if there is one."""
+        stored, self._damaged = folder.newest_checkpoint()
+        if stored is None:
+            return
+        before, self.stored = migrations.checkpoint(stored)
+        if identity[HELD_OUT] and not before[HELD_OUT]:
+            cure = "holdout=0" if "holdout" in identity else "independent=True"
+            raise ValueError(f"cannot resume {folder.path}: it was started with no episodes held out. Pass {cure}")
+        for name, value in identity.items():
+            if before.get(name, value) != value:  # a run may be older than a setting
+                change = "" if name == "dataset" else f" ({before.get(name)}, now {value})"
+                raise ValueError(f"cannot resume {folder.path}: it was started with another {name}{change}")
+        self.step, self._random = int(stored.description["step"]), stored.under("random/")
+
+    def restore(self, folder: RunFolder, steps: int, device: torch.device) -> None:
+        """Loads everything again, which undoes whatever the method did while its updates were skipped."""
+        if self.step > steps:
+            raise ValueError(f"cannot resume {folder.path} with steps={steps}: it has made {self.step} already")
+        for path, cause in self._damaged.items():
+            warnings.warn(f"{cause}. It is set aside, and the run goes on from step {self.step}", stacklevel=1)
+            path.replace(path.with_suffix(".damaged"))
+        if self.step:
+            self._load(self.tensors())
+            devices.set_random_state(device, self._random)
+        self.stored = {}
+
+    def _load(self, tensors: dict[str, Tensor]) -> None:
+        for name, tensor in tensors.items() if self.stored else ():
+            if name in self.stored:
+                tensor.data = self.stored[name].to(tensor.device, copy=True)  # this lets a buffer have grown
+            elif tensor.numel():  # a run may be older than a buffer that starts empty
+                raise ValueError(f"cannot resume this run: its checkpoint has no {name}")
 
 
-def restore(trainer: "Trainer[Any]", run: RunFolder) -> int:
-    """Loads the newest whole checkpoint, if there is one, and returns the number of updates made."""
-    stored, damaged = run.newest_checkpoint()
-    if stored is None:
-        return 0
-    before, done = stored.description["run"], int(stored.description["step"])
-    if trainer.aside.any() and not before.get("episodes set aside"):
-        cure = "holdout=0" if isinstance(trainer.settings, LearnerSettings) else "independent=True"
-        raise ValueError(f"cannot resume {run.path}: it was started with no episodes set aside. Pass {cure}")
-    before.setdefault("start", ONCE_FIXED["start"])
-    before.setdefault("net", "tabular" if before["tabular"] else "mlp")  # all that format 1 had
-    for name, value in trainer.identity().items():
-        if before.get(name, value) != value:  # a run may be older than a setting
-            change = "" if name == "dataset" else f" ({before.get(name)}, now {value})"
-            raise ValueError(f"cannot resume {run.path}: it was started with another {name}{change}")
-    if done > trainer.steps:
-        raise ValueError(f"cannot resume {run.path} with steps={trainer.steps}: it has made {done} already")
-    for path, cause in damaged.items():
-        warnings.warn(f"{cause}. It is set aside, and the run goes on from step {done}", stacklevel=1)
-        path.replace(path.with_suffix(".damaged"))
-    state, tensors = stored.under("trainer/"), trainer.state_dict(keep_vars=True)
-    for name, tensor in tensors.items():
-        if name in state or tensor.numel():  # a run may be older than a buffer that starts empty
-            tensor.data = state[name].to(tensor.device)  # unlike load_state_dict, this lets a buffer have grown
-    trainer.restored(done)
-    devices.set_random_state(trainer.device, stored.under("random/"))
-    if done < trainer.steps:  # the newest checkpoint, not a shorter run's end, is now what the folder stands for
-        for stale in (run.path / RESULT, run.product(trainer.product().kind)):
-            stale.unlink(missing_ok=True)
-    return done
+def _flat(name: str, value: nn.Module | Tensor) -> dict[str, Tensor]:
+    return {name: value} if isinstance(value, Tensor) else value.state_dict(prefix=f"{name}.", keep_vars=True)

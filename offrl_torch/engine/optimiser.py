@@ -1,4 +1,4 @@
-"""PyTorch's fused Adam, as a module: its state is saved with the trainer's, and its step can be traced."""
+"""PyTorch's fused Adam, as a module: its state is saved with the run's, and its step can be traced."""
 
 import math
 from collections.abc import Sequence
@@ -41,10 +41,12 @@ torch.library.register_fake("offrl::adam", lambda *tensors: None, lib=_LIBRARY)
 class Adam(nn.Module):
     count: Tensor
 
-    def __init__(self, *modules: nn.Module, lr: float, decay_steps: int | None = None) -> None:
+    def __init__(self, *trained: nn.Module | nn.Parameter, lr: float, decay_steps: int | None = None) -> None:
         """With `decay_steps`, the rate falls to 0 along a half cosine."""
         super().__init__()
-        self.weights: list[Tensor] = [weight for module in modules for weight in module.parameters()]
+        self.weights: list[Tensor] = [
+            weight for each in trained for weight in (each.parameters() if isinstance(each, nn.Module) else [each])
+        ]
         self.means, self.squares = self._moments("mean"), self._moments("square")
         self.register_buffer("count", self.weights[0].new_zeros(()))
         self.lr, self.decay_steps = self.count.new_tensor(lr), decay_steps

@@ -1,16 +1,37 @@
 """The settings that every trainer has. A method's own are in its file."""
 
 import difflib
+from functools import cache
+from importlib.resources import files
 from typing import Annotated, Any, Literal, Self
 
+import yaml
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
-GAMMA, LEVEL = 0.99, 0.95
+LEVEL = 0.95
 Share = Annotated[float, Field(gt=0, le=1)]
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
-Defaults = dict[Literal["discrete", "actor", "tabular"], dict[str, Any]]
+CASES = ("default", "discrete", "tabular", "linear", "neural", "neural_continuous")
 CODE = ("features", "encoder")  # what every trainer takes beside its settings
-ONCE_FIXED = {"holdout": 0, "start": "logged", "independent": True}  # what stored runs from before these settings did
+
+
+@cache
+def config(name: str) -> dict[str, Any]:
+    """A file of configs/, which is the one place for its settings' defaults."""
+    return yaml.safe_load((files("offrl_torch.configs") / f"{name}.yaml").read_bytes())
+
+
+def for_cases(values: dict[str, Any], cases: tuple[str, ...]) -> dict[str, Any]:
+    """A setting may hold a value for each of CASES. The last of the given cases that it names applies."""
+    found = dict(values)
+    for name, value in values.items():
+        if isinstance(value, dict):
+            if "default" not in value or not value.keys() <= {*CASES}:
+                raise ValueError(
+                    f"{name}={value} is not valid: it needs a default, and may name {', '.join(CASES[1:])}"
+                )
+            found[name] = value[[case for case in ("default", *cases) if case in value][-1]]
+    return found
 
 
 def unknown_setting(name: str, known: list[str]) -> ValueError:
@@ -31,6 +52,8 @@ class Checked(BaseModel):
         except ValidationError as error:
             fault = error.errors()[0]
             name = str(fault["loc"][0])
+            if fault["type"] == "missing":
+                raise ValueError(f"{name} has no default: give it, or add it to the method's config") from None
             if fault["type"] != "extra_forbidden":
                 raise ValueError(f"{name}={values.get(name)!r} is not valid: {fault['msg'].lower()}") from None
             raise unknown_setting(name, list(cls.model_fields)) from None
@@ -40,23 +63,15 @@ class Checked(BaseModel):
         """From those of the values that it knows."""
         return cls.parse({name: values[name] for name in cls.model_fields if name in values})
 
-    @classmethod
-    def documented(cls) -> list[tuple[str, Any, str]]:
-        """Each setting's name, default and meaning. One that only changes a default keeps its parent's meaning."""
-        parents = [parent.model_fields for parent in reversed(cls.__mro__) if issubclass(parent, Checked)]
-        about = {name: field.description for fields in parents for name, field in fields.items() if field.description}
-        return [
-            (name, field.get_default(call_default_factory=True), about[name])
-            for name, field in cls.model_fields.items()
-        ]
-
 
 class Settings(Checked):
-    gamma: Annotated[float, Field(ge=0, le=1)] = GAMMA
+    gamma: Annotated[float, Field(ge=0, le=1)] = config("fitting")["gamma"]
     """The discount. 1 needs every episode to terminate."""
-    seed: Annotated[NonNegativeInt, Field(lt=2**32)] = 0
+    seed: Annotated[NonNegativeInt, Field(lt=2**32)] = config("fitting")["seed"]
     """The same seed, data and machine give the same result."""
-    steps: PositiveInt = 100_000
+    horizon: PositiveInt | None = None
+    """Count only an episode's first steps, so that a policy depends on the step. Estimators take the policy's."""
+    steps: PositiveInt | None = 100_000
     """The number of updates."""
     net: Literal["auto", "tabular", "linear", "mlp", "cnn"] = "auto"
     """The function class. auto is tabular for discrete states and actions, cnn for images, and else mlp."""
@@ -66,12 +81,12 @@ class Settings(Checked):
     """Transitions in one update."""
     device: str = "auto"
     """auto, cpu, cuda or mps. Another GPU is cuda:N, typed as device.name=cuda:N."""
-    compile: Literal["auto"] | bool = "auto"
+    compile: Literal["auto"] | bool = config("fitting")["compile"]
     """auto compiles when the run is long enough to repay it and a compiler works."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = config("fitting")["precision"]
     """Of the hidden layers' products. auto is bf16 on CPUs that have it, for methods shown to lose nothing."""
 
 
 class LearnerSettings(Settings):
-    holdout: Annotated[float, Field(ge=0, lt=1)] = 0.2
-    """The share of episodes that is set aside, so that the policy can be judged on data that it never saw."""
+    holdout: Annotated[float, Field(ge=0, lt=1)] = config("learning")["holdout"]
+    """The share of episodes that is held out, so that the policy can be judged on data that it never saw."""

@@ -36,13 +36,14 @@ def progress_bar(name: str, done: int, total: int, shown: bool | None) -> Iterat
         yield show
 
 
-def curve_writer(folder: Path, done: int) -> Callable[[dict[str, float], int], None]:
+def curve_writer(folder: Path, done: int, hparams: dict[str, Any]) -> Callable[[dict[str, float], int], None]:
     """TensorBoard drops what an earlier process logged after step `done`, so no step shows twice.
 
     It reads files in the order of their names. SummaryWriter names them by the clock, which two machines may disagree
     on, and writes from a thread, which hides a full disk.
     """
     from tensorboard.compat.proto.event_pb2 import Event, SessionLog  # only runs with a folder need these
+    from tensorboard.plugins.hparams.summary_v2 import hparams_pb
     from tensorboard.summary.writer.record_writer import RecordWriter
 
     earlier = [int(path.name.split(".")[3]) + 1 for path in folder.glob("events.out.tfevents.[0-9]*")]
@@ -57,6 +58,8 @@ def curve_writer(folder: Path, done: int) -> Callable[[dict[str, float], int], N
 
     append(file_version="brain.Event:2")
     append(step=done + 1 if done else 0, session_log={"status": SessionLog.START})
+    shown = {name: value if isinstance(value, int | float) else str(value) for name, value in hparams.items()}
+    append(summary=hparams_pb(shown))
     return write
 
 

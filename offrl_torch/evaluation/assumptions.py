@@ -12,7 +12,7 @@ from offrl_torch.evaluation.decisions import Decisions
 from offrl_torch.evaluation.intervals import HEAVY, MUCH, Interval, Intervals
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.evaluation.scores import Scores
-from offrl_torch.trainers.estimator import Estimator
+from offrl_torch.solvers.evaluation import PolicyEvaluation
 
 UNCONFOUNDED = "Nothing unlogged drove the logged decisions: whatever the decision maker saw is in the observations."
 STABLE = "The world will behave as it did in the logs."
@@ -58,7 +58,7 @@ def allowing_for_the_past(problem: Problem, found: Scores, shares: np.ndarray, i
     return replace(found, notes=(*found.notes, note), diagnostics=found.diagnostics | {"history_bias": -bias})
 
 
-def step_predicts(problem: Problem, estimator: Estimator) -> bool:
+def step_predicts(problem: Problem, estimator: PolicyEvaluation) -> bool:
     """Whether Bellman errors depend on the step, as they do under a deadline that the state does not show.
 
     A network's own error may drift along an episode, so it is tested only where the logs show a deadline.
@@ -72,10 +72,10 @@ def step_predicts(problem: Problem, estimator: Estimator) -> bool:
     return any(abs(total) > (SIGNIFICANT + 1) * error + 1e-6 * problem.size for total, error in tests)
 
 
-def checked(problem: Problem, found: Scores, estimator: Estimator, members: list[Decisions]) -> Scores:
+def checked(problem: Problem, found: Scores, estimator: PolicyEvaluation, members: list[Decisions]) -> Scores:
     """A fitted estimator's scores, after the tests of what it assumes."""
     found, shares = _tilted(problem, found, fitted.shares(problem, estimator))
-    if not problem.codec.discrete and not estimator.exact:
+    if not problem.codec.discrete and not estimator.closed_form:
         found = _beside_a_kernel(problem, found, shares, members)
     found = allowing_for_the_past(problem, found, shares, np.mean([each.innovations for each in members], 0))
     return replace(found, objections=(DEADLINE,) * step_predicts(problem, estimator))

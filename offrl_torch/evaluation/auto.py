@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from pydantic import PositiveInt
 
 from offrl_torch.evaluation import assumptions, critics, fitted, marginal, overlap, sequential, tails
 from offrl_torch.evaluation.decisions import Decisions
@@ -14,9 +14,9 @@ from offrl_torch.evaluation.tails import Tails
 from offrl_torch.linear.noise import Influence
 from offrl_torch.nuisances.covariates import MOST_ONE_HOT
 from offrl_torch.nuisances.crossfit import CrossFit
+from offrl_torch.policies.target import Target
 from offrl_torch.trainers.fqe import FQE
-from offrl_torch.trainers.model_estimator import ModelEstimator, ModelEstimatorSettings
-from offrl_torch.trainers.target_policy import Target
+from offrl_torch.trainers.model_estimator import ModelEstimator
 
 Parts = dict[str, Scores]
 USABLE, USABLE_SHARE = 30, 0.05  # the effective episodes, and their share, with which cumulative weights serve
@@ -25,17 +25,7 @@ FLEXIBLE = ("trees", "network")
 WORTH_A_NETWORK = 0.8  # the held-out loss of trees or a network, over that of a linear model or splines
 NOISELESS = 0.05  # the share of the rewards' variance that their model leaves
 NETWORK_ROWS = 2000
-
-
-class QuickModelSettings(ModelEstimatorSettings):
-    members: PositiveInt = 3
-
-
-class QuickModel(ModelEstimator):
-    """The critic gives two of three answers, so the model is smaller, and gets fewer updates, than where it is alone."""
-
-    schema = QuickModelSettings
-    model_every = 2
+QUICK_MODEL = {"members": 3, "model_every": 2}  # the critic gives two of the three answers, so it gets more updates
 
 
 def scores(problem: Problem, policy: Target, members: list[Decisions]) -> tuple[Scores, Parts]:
@@ -79,12 +69,15 @@ def _long_run(
     linear = has_linear_critic(problem, members)
     if linear and not problem.is_table and not _needs_a_network(problem):
         return _linear(problem, policy, members[0], cumulative)
-    estimator = problem.fit(FQE if problem.codec.image else QuickModel, policy)  # no model predicts pixels
+    quick: dict[str, Any] = {
+        name: value for name, value in QUICK_MODEL.items() if name not in problem.estimator_settings
+    }
+    estimator = problem.fit(FQE if problem.codec.image else ModelEstimator, policy, **quick)  # none predicts pixels
     if linear and assumptions.step_predicts(problem, estimator):
         return _linear(problem, policy, members[0], cumulative)
     found = fitted.scores(problem, estimator, members, widen=False)
     parts = {"lstdq": found}
-    if not estimator.exact:  # three answers that err in different ways: their spread counts as error
+    if not estimator.closed_form:  # three answers that err in different ways: their spread counts as error
         facts = found.diagnostics
         values = {"fqe": facts["network_value"], "lstdq": facts["last_layer_value"]}
         values |= {} if problem.codec.image else {"model": found.value}

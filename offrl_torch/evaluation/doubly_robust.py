@@ -11,7 +11,7 @@ from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.units import discounts, occupancy_scale
 from offrl_torch.engine.settings import Settings
 from offrl_torch.objectives.weights import flow_violation
-from offrl_torch.trainers import target_policy
+from offrl_torch.policies import target as target_policy
 
 OfPairs = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -51,5 +51,5 @@ def doubly_robust(
     )
     parts = value(data.observations[data.start_rows]), at(weights, data.observations, data.actions), errors
     starts, logged, changes = (torch.tensor(part, dtype=torch.float64) for part in parts)
-    span = 1 / occupancy_scale(data, gamma)
-    return span * float(flow_violation(starts, logged, changes, span))
+    horizon = 1 / occupancy_scale(data, gamma)
+    return horizon * float(flow_violation(starts, logged, changes, horizon))

@@ -8,13 +8,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from offrl_torch.base.estimator import Estimator
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset, require_dataset
 from offrl_torch.data.external import Spaces
 from offrl_torch.data.rules import Always
 from offrl_torch.engine import devices
 from offrl_torch.engine.loading import open_policy
-from offrl_torch.engine.settings import CODE, unknown_setting
+from offrl_torch.engine.settings import unknown_setting
 from offrl_torch.evaluation import assumptions, auto, critics, decisions, fitted, marginal, sequential, tails
 from offrl_torch.evaluation.decisions import Decisions
 from offrl_torch.evaluation.intervals import MUCH, Interval, Intervals
@@ -22,17 +23,19 @@ from offrl_torch.evaluation.problem import Problem
 from offrl_torch.evaluation.scores import Scores
 from offrl_torch.evaluation.settings import EvaluationSettings
 from offrl_torch.nuisances.threads import one_thread
-from offrl_torch.trainers import target_policy
-from offrl_torch.trainers.brm import BRMEstimator
+from offrl_torch.policies import holdout
+from offrl_torch.policies import target as target_policy
+from offrl_torch.policies.target import CPU, Target, TargetPolicy
+from offrl_torch.trainers.bilevel_interval import BiLevelInterval
+from offrl_torch.trainers.brm_estimator import BRMEstimator
 from offrl_torch.trainers.dice import DICE
-from offrl_torch.trainers.estimator import Estimator
 from offrl_torch.trainers.fqe import FQE
-from offrl_torch.trainers.intervals import BiLevelInterval, MinimaxInterval, VersionSpace
 from offrl_torch.trainers.lstdq import LSTDQ
+from offrl_torch.trainers.minimax_interval import MinimaxInterval
 from offrl_torch.trainers.model_estimator import ModelEstimator
 from offrl_torch.trainers.mql import MQL
 from offrl_torch.trainers.mwl import MWL
-from offrl_torch.trainers.target_policy import CPU, Target, TargetPolicy
+from offrl_torch.trainers.version_space import VersionSpace
 
 ESTIMATORS: dict[str, type[Estimator]] = {
     "fqe": FQE,
@@ -111,9 +114,9 @@ def checked(method: str, settings: dict[str, Any]) -> tuple[EvaluationSettings, 
     estimator = ESTIMATORS.get(method, ModelEstimator if method == "auto" else FQE)
     fields, common = estimator.schema.model_fields, EvaluationSettings.model_fields
     own = {name: value for name, value in settings.items() if name not in common}
-    if unknown := [name for name in own if name not in (*fields, *CODE, *estimator.arguments)]:
+    if unknown := [name for name in own if name not in (*fields, *estimator.arguments)]:
         raise unknown_setting(unknown[0], [*common, *fields, "against"])
-    estimator.schema.among(own)
+    estimator.parse({name: value for name, value in own.items() if name in fields})
     shared = EvaluationSettings.among(settings)
     if shared.interval == "bernstein" and method not in (sampling := IMPORTANCE + DOUBLY_ROBUST):
         raise ValueError(f"interval=bernstein is for importance sampling: choose from {', '.join(sampling)}")
@@ -140,21 +143,20 @@ def open_problem(
     if "gamma" not in settings and len(gammas) > 1:
         raise ValueError(f"the policies were trained with different discounts, {sorted(gammas)}: give gamma=")
     gamma = gammas.pop() if gammas and "gamma" not in settings else shared.gamma
-    count, seen = len(candidates), dict.fromkeys(policies, np.zeros(data.num_episodes, bool))
     codec = Codec.fit(data)
-    for name, policy in policies.items():
+    for policy in policies.values():
         target_policy.check(policy, codec)
-        if not shared.independent:
-            seen[name], count = target_policy.seen(policy, data), count + target_policy.rivals(policy, data) - 1
+    split = holdout.for_evaluation(policies.values(), data, shared.independent)
+    count, seen = len(candidates) + split.rivals, dict(zip(policies, split.seen, strict=True))
     level = 1 - (1 - shared.level) / count if count > 1 else shared.level
-    horizon, anywhere = shared.horizon or min(horizons, default=None), np.any(list(seen.values()), 0)
-    if anywhere.all() and len(candidates) > 1 and not np.all([seen[name] for name in candidates]):
+    horizon = shared.horizon or min(horizons, default=None)
+    if split.self_graded and len(candidates) > 1 and not np.all([seen[name] for name in candidates]):
         raise ValueError(
             f"{max(seen, key=lambda name: seen[name].sum())} leaves no episode that is new to every candidate, and "
             "would look better than it is: rank on other episodes, or train it with some set aside"
         )
     shared = shared.model_copy(update={"gamma": gamma, "horizon": horizon, "level": level})
-    return Problem(data, codec, ~anywhere | anywhere.all(), shared, own, progress), bool(anywhere.all())
+    return Problem(data, codec, ~split.left_out, shared, own, progress), split.self_graded
 
 
 def judge(problem: Problem, policy: Target, method: str | Callable[[Target, list[Decisions]], Scores]) -> Judged:

@@ -15,7 +15,7 @@ from offrl_torch.linear.noise import Influence, influence
 from offrl_torch.nets.features import MOST_FEATURES
 from offrl_torch.nuisances import covariates, ridge
 from offrl_torch.nuisances.learners import NONLINEAR
-from offrl_torch.trainers.estimator import Estimator
+from offrl_torch.solvers.evaluation import PolicyEvaluation
 
 BOOTSTRAPPED = "approximate: a multiplier bootstrap over episodes"
 REALISED = "The policy's Q-function is linear in the features."
@@ -23,9 +23,9 @@ ROWS_A_FEATURE = 10
 NEARLY = 0.9  # of a linear model's held-out loss, which a flexible one must get below
 
 
-def scores(problem: Problem, estimator: Estimator, members: list[Decisions], widen: bool = True) -> Scores:
+def scores(problem: Problem, estimator: PolicyEvaluation, members: list[Decisions], widen: bool = True) -> Scores:
     """`widen` takes in the network's own value and its last layer's fixed point, as either may be the nearer."""
-    critic, basis, solutions = estimator.product(), estimator.basis, estimator.solutions
+    critic, basis, solutions = estimator.output(), estimator.basis, estimator.solutions
     spread = Influence.mean([influence(basis, each.start_values, each.stages()) for each in solutions])
     below, above, outside = unknown(problem, estimator, members)
     facts = critic.diagnostics | coverage.coefficients(solutions[-1], estimator.per_step)
@@ -33,10 +33,10 @@ def scores(problem: Problem, estimator: Estimator, members: list[Decisions], wid
         facts["effective_share"] * len(problem.data),
         _fixed_point(problem, estimator),
     )
-    if not estimator.exact:
+    if not estimator.closed_form:
         facts["last_layer_value"] = fixed_point
     visits = basis.logged(np.mean([each.weights for each in solutions], 0))
-    if not estimator.exact and len(visits) == len(problem.data) and problem.whole.terminations.all():
+    if not estimator.closed_form and len(visits) == len(problem.data) and problem.whole.terminations.all():
         spread = _at_least_held_out(problem, spread, visits)
     found = Scores(
         critic.value,
@@ -88,12 +88,14 @@ def simplest_class(problem: Problem) -> dict[str, Any]:
     }
 
 
-def unknown(problem: Problem, estimator: Estimator, members: list[Decisions] | None) -> tuple[float, float, float]:
+def unknown(
+    problem: Problem, estimator: PolicyEvaluation, members: list[Decisions] | None
+) -> tuple[float, float, float]:
     """How much less and more the policy may be worth for what lies outside the logs, and the share that does.
 
     Without `members` the policy is the logging one, which can leave the logs only after a cut.
     """
-    facts, value, stake = estimator.product().diagnostics, _fixed_point(problem, estimator), (0.0, 0.0)
+    facts, value, stake = estimator.output().diagnostics, _fixed_point(problem, estimator), (0.0, 0.0)
     if estimator.tabular:
         outside = facts["uncovered"]
     else:
@@ -112,11 +114,11 @@ def unknown(problem: Problem, estimator: Estimator, members: list[Decisions] | N
     return found[0] + senseless, found[1] + senseless, outside
 
 
-def shares(problem: Problem, estimator: Estimator) -> np.ndarray:
+def shares(problem: Problem, estimator: PolicyEvaluation) -> np.ndarray:
     """Each judged row's weight times its Bellman error, over the number of rows. Those of its copies are added."""
     each = [sum(stage.weights * stage.errors for stage in solution.stages()) for solution in estimator.solutions]
     return np.mean(each, 0).reshape(-1, len(problem.data)).mean(0) / len(problem.data)
 
 
-def _fixed_point(problem: Problem, estimator: Estimator) -> float:
+def _fixed_point(problem: Problem, estimator: PolicyEvaluation) -> float:
     return float(np.clip(np.mean([each.value for each in estimator.solutions]), *problem.possible))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from offrl_torch.data.units import horizon
+from offrl_torch.data.units import effective_horizon
 from offrl_torch.evaluation.critics import Backups
 from offrl_torch.evaluation.decisions import Decisions
 from offrl_torch.evaluation.problem import Problem
@@ -19,7 +19,7 @@ from offrl_torch.linear.noise import Influence
 from offrl_torch.nuisances import covariates, ridge, threads
 from offrl_torch.nuisances.learners import NONLINEAR
 from offrl_torch.nuisances.models import ROWS_AT_ONCE, Inputs
-from offrl_torch.trainers.target_policy import Target, TargetPolicy
+from offrl_torch.policies.target import Target, TargetPolicy
 
 SPLINE_ROWS = 2000  # from which the critic has splines, as a policy may bend a value that is linear in the logs
 CLOCK_KNOTS = 6
@@ -194,7 +194,7 @@ def _transitions(problem: Problem, policy: Target, decisions: Decisions) -> _Tra
     discounts = gamma * (1 - nuisances.endings.predict(states.at(own).taking(taken), folds.at(own))[:, 0]).clip(0, 1)
     returns = covariates.standardised(nuisances.returns.predict(states, folds))
     states = states.beside(returns)
-    masses, left = np.ones(count), np.full(len(places), horizon(data, gamma))
+    masses, left = np.ones(count), np.full(len(places), effective_horizon(data, gamma))
     if not len(nuisances.steps.cuts):
         masses, visits = steps.discounts, np.bincount(steps.steps, steps.discounts).clip(1e-300)
         left = (visits[::-1].cumsum()[::-1] / visits)[steps.steps] if nuisances.deadline else left

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from offrl_torch.base.estimator import Estimator
 from offrl_torch.data.codec import Codec
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.units import possible_range, require_finite
@@ -15,8 +16,8 @@ from offrl_torch.evaluation.nuisances import Nuisances
 from offrl_torch.evaluation.scores import Scores
 from offrl_torch.evaluation.settings import EvaluationSettings
 from offrl_torch.linear.basis import Basis
-from offrl_torch.trainers.estimator import Estimator
-from offrl_torch.trainers.target_policy import Target, TargetPolicy
+from offrl_torch.policies.target import Target, TargetPolicy
+from offrl_torch.solvers.evaluation import PolicyEvaluation
 
 FEW_STEPS = 5  # up to which each step gets a regression of its own
 Range = tuple[float, float]
@@ -76,22 +77,26 @@ class Problem:
         low, high = float(returns.min()), float(returns.max())
         return (low if stated[0] is None else self.possible[0]), (high if stated[1] is None else self.possible[1])
 
-    def fit(self, method: type[Estimator], policy: Target, data: Dataset | None = None, **own: Any) -> Estimator:
+    def fit(self, method: type[Estimator], policy: Target, data: Dataset | None = None, **own: Any) -> PolicyEvaluation:
         """On the judged episodes, unless other data are given."""
-        known = {*method.schema.model_fields, *CODE, *method.arguments}
+        known = {*method.schema.model_fields, *method.arguments}
         given = self.settings.model_dump() | self.estimator_settings | own | {"independent": True}
         estimator = method(data or self.data, policy, **{name: given[name] for name in known if name in given})
-        shares = estimator.exact and data is None and not own
-        estimator.shared_basis = self._basis if shares else None
-        estimator.fit(progress=self.progress and not estimator.exact)
-        self._basis = estimator.basis if shares else self._basis
-        return estimator
+        shares = estimator.closed_form and data is None and not own.keys() & {"net", *CODE}
+        estimator.basis = self._basis if shares else None
+        estimator.fit(progress=self.progress and not estimator.closed_form)
+        self._basis = estimator.solver.basis if shares else self._basis
+        return estimator.solver
 
-    def state_values(self, critic: Estimator, member: int, observations: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    def state_values(
+        self, critic: PolicyEvaluation, member: int, observations: np.ndarray, steps: np.ndarray
+    ) -> np.ndarray:
         actions = TargetPolicy(critic.policy, observations, critic.codec.without_clock(), steps=steps).table(member)
         return critic.q_at(member, observations, actions, steps).clip(*self.possible)
 
-    def backups(self, critic: Estimator, member: int, rows: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, ...]:
+    def backups(
+        self, critic: PolicyEvaluation, member: int, rows: np.ndarray, steps: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
         """The critic's values of logged pairs, and its discounted values of what followed them."""
         data, settings = self.data, self.settings
         goes_on = settings.gamma * ~data.terminations[rows] * (steps + 1 != settings.horizon)

@@ -10,7 +10,7 @@ from offrl_torch.data.episodes import Behaviour, Env, as_env, flattened
 from offrl_torch.data.schema import Schema
 from offrl_torch.engine.loading import open_policy
 from offrl_torch.engine.settings import Checked
-from offrl_torch.trainers.target_policy import Target
+from offrl_torch.policies.target import Target
 
 
 class RolloutSettings(Checked):

@@ -4,18 +4,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
-from offrl_torch.engine.settings import GAMMA, LEVEL, Checked
+from offrl_torch.engine.settings import LEVEL, Checked, config
 
 UNBOUNDED = (float("inf"), float("-inf"))
 
 
 class EvaluationSettings(Checked):
-    gamma: Annotated[float, Field(ge=0, le=1)] = GAMMA
+    gamma: Annotated[float, Field(ge=0, le=1)] = config("fitting")["gamma"]
     """The discount. A trained policy's default is its own."""
     horizon: PositiveInt | None = None
     """Count only the first steps of an episode."""
     level: Annotated[float, Field(gt=0, lt=1)] = LEVEL
-    """The chance that an interval holds the value."""
+    """The confidence level."""
     reward_range: tuple[float | None, float | None] = (None, None)
     """The least and the most that one step can pay, which bound what lies outside the logs. Either may be null."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0

@@ -14,9 +14,9 @@ from offrl_torch.evaluation.decisions import Decisions
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.evaluation.scores import Scores
 from offrl_torch.linear.noise import Influence, influence
-from offrl_torch.trainers.estimator import Estimator
+from offrl_torch.policies.target import Target
+from offrl_torch.solvers.evaluation import PolicyEvaluation
 from offrl_torch.trainers.lstdq import LSTDQ
-from offrl_torch.trainers.target_policy import Target
 
 ROWS = 12_000  # from which a tail's critic is fitted, where it is not a table
 LIGHT = 0.15  # up to this share of the value, random features will do
@@ -38,7 +38,7 @@ class Tails(NamedTuple):
         return cls(values, spread, min(whole.below, most), min(whole.above, most), min(whole.outside, share))
 
 
-def of(problem: Problem, policy: Target, members: list[Decisions], critic: Estimator | None = None) -> Tails:
+def of(problem: Problem, policy: Target, members: list[Decisions], critic: PolicyEvaluation | None = None) -> Tails:
     """By LSTDQ, unless a critic is given that was fitted to the judged episodes."""
     if len(problem.cuts) and critic is None:
         light = not problem.class_given and problem.tail_share < LIGHT
@@ -73,7 +73,7 @@ def _some(problem: Problem, data: Dataset) -> Dataset:
     return data.select(np.arange(0, data.num_episodes, min(1 + len(data) // ROWS, max(data.num_episodes // 10, 1))))
 
 
-def _by(problem: Problem, critic: Estimator | None, members: list[Decisions] | None) -> Tails:
+def _by(problem: Problem, critic: PolicyEvaluation | None, members: list[Decisions] | None) -> Tails:
     data = problem.data
     if critic is None or not len(problem.cuts):
         return Tails(np.zeros((1, 0)), Influence(np.zeros(data.num_episodes), 0.0))

@@ -35,10 +35,13 @@ class Basis:
     states: np.ndarray  # raw observations
     here: np.ndarray  # where each transition's observation is in `states`
     there: np.ndarray  # and its next observation
+    count: int  # of states
     size: int  # d
     rank: int  # of Σ
     rows_at_once: int  # that `mean_of` and `average` hold
     unlogged: np.ndarray  # the coefficients of a function that is 1 on the discrete actions that the data lack
+    tolerance = 1e-5  # at which iterations stop, relative to the values' scale
+    most_rounds = 500  # of an optimiser that passes over the transitions
 
     def __init__(self, data: Dataset, codec: Codec, gamma: float) -> None:
         self.data, self.codec, self.gamma = data, codec, gamma
@@ -115,10 +118,24 @@ class Basis:
         """The Policy whose members are the given functions, less `penalties`."""
         raise NotImplementedError
 
+    def softmax_policy(self, thetas: np.ndarray, **facts: Any) -> Policy:
+        """The same, with the functions as its logits even where nothing was logged."""
+        return self.policy(thetas, **facts)
+
+    def as_table(self) -> Any:
+        raise NotImplementedError
+
     def critic(self, thetas: np.ndarray, **facts: Any) -> FittedCritic:
         raise NotImplementedError
 
     # What follows from that.
+
+    def transitions(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.here, self.there, self.discounts
+
+    def next_visits(self, visits: np.ndarray, policy: np.ndarray) -> np.ndarray:
+        """Mᵀ·visits: the features one discounted step on."""
+        return self.onward(self.logged(self.riesz(visits)), policy)
 
     def mean_of(self, values: Callable[[slice], np.ndarray]) -> np.ndarray:
         """`mean`, of values that are made for `rows_at_once` transitions at a time, in order."""
@@ -147,7 +164,8 @@ class Basis:
 
     def backup(self, values: np.ndarray) -> np.ndarray:
         """The regression of r + γ·v(s′), for a value of each state."""
-        return self.rewards + self.regress(self.discounts * values[self.there])
+        _, there, discounts = self.transitions()
+        return self.rewards + self.regress(discounts * values[there])
 
     def start(self, policy: np.ndarray) -> np.ndarray:
         """E_d0[φ(s, π)]."""
@@ -155,15 +173,16 @@ class Basis:
 
     def onward(self, weights: np.ndarray, policy: np.ndarray) -> np.ndarray:
         """E[w·γφ(s′, π)], for a weight of each transition."""
-        return self.total(self._masses(self.there, self.discounts * weights / len(weights)), policy)
+        _, there, discounts = self.transitions()
+        return self.total(self._masses(there, discounts * weights / len(weights)), policy)
 
     def occupied(self, weights: np.ndarray, policy: np.ndarray) -> np.ndarray:
         """E[w·φ(s, π)]."""
-        return self.total(self._masses(self.here, weights / len(weights)), policy)
+        return self.total(self._masses(self.transitions()[0], weights / len(weights)), policy)
 
-    def lead(self, policy: np.ndarray) -> np.ndarray:
+    def advantage(self, policy: np.ndarray) -> np.ndarray:
         """E[φ(s, π) − φ(s, a)]."""
-        return self.total(self._logged_masses, policy) - self.constant
+        return self.total(self.logged_masses, policy) - self.constant
 
     @cached_property
     def constant(self) -> np.ndarray:
@@ -173,22 +192,29 @@ class Basis:
     def curves(self, theta: np.ndarray, policy: np.ndarray) -> dict[str, float]:
         values, logged = self.at(theta, policy), self.logged(theta)
         errors = self.data.rewards + self.discounts * values[self.there] - logged
-        return {
+        return ({"policy/action_distance": self.action_distance(policy)} if self.codec.discrete else {}) | {
             "value/start": float(values[self.starts].mean()),
             "value/logged": float(logged.mean()),
             "bellman/error": float(np.sqrt(np.mean(errors**2))),
         }
 
+    def action_distance(self, policy: np.ndarray) -> float:
+        rows, codec = slice(None, None, 1 + len(self.data) // 4096), self.codec
+        ours, logged = policy[self.here[rows]], codec.action_vectors(self.data.actions[rows])
+        if codec.discrete:
+            return float(np.mean((ours - logged) ** 2) * codec.action_size / 2)
+        return float(np.mean((codec.encode_actions(ours) - codec.encode_actions(logged)) ** 2))
+
     def greedy(self, table: np.ndarray) -> np.ndarray:
         return (table.argmax(1)[:, None] == np.arange(table.shape[1])).astype(float)
 
     @cached_property
-    def _logged_masses(self) -> np.ndarray:
-        return np.bincount(self.here, minlength=len(self.states)) / len(self.here)
+    def logged_masses(self) -> np.ndarray:
+        return np.bincount(self.here, minlength=self.count) / len(self.here)
 
     @cached_property
     def _start_masses(self) -> np.ndarray:
-        return np.bincount(self.starts, minlength=len(self.states)) / len(self.starts)
+        return np.bincount(self.starts, minlength=self.count) / len(self.starts)
 
     def _masses(self, places: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-        return np.bincount(places, amounts, len(self.states))
+        return np.bincount(places, amounts, self.count)

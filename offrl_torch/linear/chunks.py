@@ -1,14 +1,12 @@
 """A run of consecutive transitions under a class of features, and products with its feature matrix Φ."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from offrl_torch.nets.features import Block
-
-if TYPE_CHECKING:
-    from offrl_torch.linear.dense import DenseBasis
+from offrl_torch.linear.basis import Basis
+from offrl_torch.nets.features import Block, Features
 
 
 class Part(NamedTuple):
@@ -20,11 +18,11 @@ class Part(NamedTuple):
 class Chunk:
     """Its states run from its first observation to its last next observation."""
 
-    def __init__(self, basis: "DenseBasis", rows: slice) -> None:
+    def __init__(self, basis: Basis, features: Features, rows: slice, choosing: bool) -> None:
         here = basis.here[rows]
         self.rows, self.span, self.here = rows, slice(here[0], here[-1] + 2), here - here[0]
-        self.block, self.actions = Block(basis.features, basis.states[self.span]), basis.data.actions[rows]
-        self.choosing = basis.choosing
+        self.block, self.actions = Block(features, basis.states[self.span]), basis.data.actions[rows]
+        self.choosing = choosing
 
     @cached_property
     def parts(self) -> list[Part]:

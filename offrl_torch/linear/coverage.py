@@ -20,7 +20,7 @@ def diagnostics(solutions: list[Solution], plans: list[Plan], per_step: float) -
     facts = {
         "bellman_error": np.sqrt(np.mean([np.mean(stage.errors**2) for stage in first])),
         "weighted_error": per_step * np.mean([np.mean(stage.weights * stage.errors) for stage in first]),
-        "action_distance": np.mean([_action_distance(solutions[0], plan(0)) for plan in plans]),
+        "action_distance": np.mean([basis.action_distance(plan(0)) for plan in plans]),
         "mean_weight": weights.mean(),
         "largest_weight": weights.max(),
         "mean_square_weight": np.mean(weights**2),
@@ -59,11 +59,3 @@ def _uncovered(basis: TabularBasis, solution: Solution, plan: Plan) -> float:
     visits = [basis.table(occupancy).sum(1) for occupancy in solution.occupancies]
     missing = sum(states @ (plan(step) * basis.off_data()).sum(1) for step, states in enumerate(visits))
     return float(missing / np.sum(visits))
-
-
-def _action_distance(solution: Solution, policy: np.ndarray) -> float:
-    basis, rows = solution.basis, slice(None, None, 1 + len(solution.basis.data) // 4096)
-    codec, ours, logged = basis.codec, policy[basis.here[rows]], basis.codec.action_vectors(basis.data.actions[rows])
-    if codec.discrete:
-        return float(np.mean((ours - logged) ** 2) * codec.action_size / 2)
-    return float(np.mean((codec.encode_actions(ours) - codec.encode_actions(logged)) ** 2))

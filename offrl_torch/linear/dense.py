@@ -38,15 +38,15 @@ class DenseBasis(Basis):
         super().__init__(data, codec, gamma)
         layout, self.features, self.choosing = Layout(data), features, choosing or codec.discrete
         self.states, self.here, self.there = layout.states(), layout.rows, layout.rows + 1
-        first = Chunk(self, slice(0, 1))
-        self.size, self.rows_at_once = first.size, CHUNK
+        first = self._chunk(0, 1)
+        self.count, self.size, self.rows_at_once = len(self.states), first.size, CHUNK
         widths = [layer.net.shape.outputs for layer in features.layers] or [1]
         self.critic_size = self.size * widths[0] // sum(widths)  # the first layer is the critic's
         if self.size > MOST_SIZE:
             raise ValueError(f"there are {self.size:,} features, and the most is {MOST_SIZE:,}: use net=tabular or mlp")
         copies = 2 + features.joint * self.choosing * len(features.choices)
         kept = min(len(data), KEPT_BYTES // (8 * first.parts[0].values.shape[1] * copies))
-        self._kept = [Chunk(self, slice(at, at + CHUNK)) for at in range(0, kept, CHUNK)]
+        self._kept = [self._chunk(at, CHUNK) for at in range(0, kept, CHUNK)]
 
         self.sigma, self._scales = np.zeros((self.size, self.size)), np.zeros(self.size)
         for chunk in self.chunks():
@@ -76,7 +76,7 @@ class DenseBasis(Basis):
 
     def chunks(self) -> Iterator[Chunk]:
         yield from self._kept
-        yield from (Chunk(self, slice(at, at + CHUNK)) for at in range(len(self._kept) * CHUNK, len(self.data), CHUNK))
+        yield from (self._chunk(at, CHUNK) for at in range(len(self._kept) * CHUNK, len(self.data), CHUNK))
 
     def logged(self, theta: np.ndarray) -> np.ndarray:
         return np.concatenate([chunk.times(theta) for chunk in self.chunks()])
@@ -182,6 +182,9 @@ class DenseBasis(Basis):
 
     def critic(self, thetas: np.ndarray, **facts: Any) -> LinearCritic:
         return LinearCritic(self.codec, Coefficients.holding(thetas), self.features, centre=0.0, scale=1.0, **facts)
+
+    def _chunk(self, first: int, size: int) -> Chunk:
+        return Chunk(self, self.features, slice(first, first + size), self.choosing)
 
     def _unlogged(self) -> np.ndarray:
         """The function that is 0 on the data and nearest to 1 at every action, over a sample of the states."""

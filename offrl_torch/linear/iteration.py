@@ -9,10 +9,13 @@ from offrl_torch.linear.lstdq import Solution
 SETTLED, EXPLODED = 1e-12, 1e6  # changes in a round, relative to the values' scale and to the first change
 
 
-def fitted_evaluation(solution: Solution, initial: float, rounds: int, scale: float) -> np.ndarray:
-    """θ ← ρ + M·θ, without clipping, which would turn divergence into a wrong number."""
-    equations = solution.equations
-    assert isinstance(equations, DenseEquations)
+def fitted_evaluation(solution: Solution, initial: float, rounds: int, scale: float) -> list[np.ndarray]:
+    """θ ← ρ + M·θ, without clipping, which would turn divergence into a wrong number.
+
+    In a table, or with a horizon, it always reaches the solution's own critics.
+    """
+    if solution.horizon or not isinstance(equations := solution.equations, DenseEquations):
+        return solution.qs
     basis = equations.basis
     rewards, theta = basis.whitener @ solution.rewards(0), basis.whitener @ np.full(basis.size, initial)
     changes: list[float] = []
@@ -23,7 +26,7 @@ def fitted_evaluation(solution: Solution, initial: float, rounds: int, scale: fl
             break
     if changes[-1] > SETTLED * scale:
         require_stable("FQE", equations)
-    return basis.root @ theta
+    return [basis.root @ theta]
 
 
 def require_stable(name: str, equations: Equations) -> None:

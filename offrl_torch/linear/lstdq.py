@@ -37,7 +37,7 @@ class Solution:
             self.qs.insert(0, basis.backup(values) + off_data(horizon - step) * basis.unlogged)
             values = basis.at(self.qs[0], plan(step))
         for step in range(1, horizon):
-            self.occupancies.append(basis.onward(basis.logged(basis.riesz(self.occupancies[-1])), plan(step)))
+            self.occupancies.append(basis.next_visits(self.occupancies[-1], plan(step)))
 
     def rewards(self, step: int) -> np.ndarray:
         return self.basis.rewards + self.off_data((self.horizon or np.inf) - step) * self.basis.unlogged

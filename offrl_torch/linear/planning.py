@@ -32,9 +32,9 @@ class Planner:
         """max_a f⁻(s, a), within the possible range."""
         return np.where(self._lost, self.unknown(left), self.scores(theta).max(1).clip(self.floor, self.bounds[1]))
 
-    def value_iteration(self, rounds: int, tolerance: float) -> np.ndarray:
-        """FQI, and with β PEVI: regress on the backups until no value moves by more than `tolerance`."""
-        values = np.zeros(len(self.basis.states))
+    def value_iteration(self, rounds: int, scale: float) -> np.ndarray:
+        """FQI, and with β PEVI: regress on the backups until the values, of the given `scale`, settle."""
+        values, tolerance = np.zeros(self.basis.count), scale * self.basis.tolerance
         for _ in range(rounds):
             theta = self.basis.backup(values)
             before, values = values, self.values(theta)

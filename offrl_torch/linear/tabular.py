@@ -21,12 +21,14 @@ FACTORISED_UP_TO = 2000  # states; beyond that, the factors of a well-connected 
 class TabularBasis(Basis):
     """A pair that was never logged has no reward and leads nowhere. Callers give it a value through `unlogged`."""
 
+    tolerance, most_rounds = 1e-10, 1 << 30
+
     def __init__(self, data: Dataset, codec: Codec, gamma: float) -> None:
         super().__init__(data, codec, gamma)
         self.shape, self.states = (codec.states, codec.action_size), codec.every_state()
         self.here, self.there = data.observations - self.states[0], data.next_observations - self.states[0]
         self.pairs = self.here * codec.action_size + np.searchsorted(codec.labels, data.actions)
-        self.size = codec.states * codec.action_size
+        self.count, self.size = codec.states, codec.states * codec.action_size
         self.counts = np.bincount(self.pairs, minlength=self.size)
         self.mu, self.unlogged = self.table(self.counts / len(data)), (self.counts == 0).astype(float)
         self.rank = int(np.count_nonzero(self.counts))
@@ -54,6 +56,12 @@ class TabularBasis(Basis):
 
     def backup(self, values: np.ndarray) -> np.ndarray:
         return self.rewards + self.moves @ values
+
+    def next_visits(self, visits: np.ndarray, policy: np.ndarray) -> np.ndarray:
+        return self.total(self.moves.T @ visits, policy)
+
+    def as_table(self) -> "TabularBasis":
+        return self
 
     def equations(self, policy: np.ndarray) -> "TabularEquations":
         return TabularEquations(self.moves, policy)
@@ -114,10 +122,10 @@ class TabularBasis(Basis):
         scores = thetas.reshape(-1, *self.shape) - beta * self._bonuses
         scores = np.where(self.mu > 0, scores, -np.inf)
         scores = np.where(self.mu.any(1, keepdims=True), scores, self.table(logits(self.behaviour)))
-        return self.scored(scores, **facts)
+        return self.softmax_policy(scores, **facts)
 
-    def scored(self, scores: np.ndarray, **facts: Any) -> Policy:
-        """The Policy whose members have the given (E, S, A) logits."""
+    def softmax_policy(self, thetas: np.ndarray, **facts: Any) -> Policy:
+        scores = thetas.reshape(-1, *self.shape)
         return Policy(self.codec, self._net((scores - scores.max(-1, keepdims=True)).clip(NEVER)), **facts)
 
     def critic(self, thetas: np.ndarray, **facts: Any) -> FittedCritic:

@@ -37,7 +37,7 @@ class Categorical(NamedTuple):
     def log_prob(self, actions: Tensor) -> Tensor:
         return (self.logits.log_softmax(-1) * actions).sum(-1)
 
-    def miss(self, actions: Tensor, mean: bool = False) -> Tensor:
+    def bc_loss(self, actions: Tensor, mean: bool = False) -> Tensor:
         """What cloning minimises, for each state."""
         return -self.log_prob(actions)
 
@@ -60,7 +60,7 @@ class Gaussian(NamedTuple):
         z = (actions - self.mean) / self.std
         return -(0.5 * z.square() + self.std.log() + 0.5 * math.log(2 * math.pi)).sum(-1)
 
-    def miss(self, actions: Tensor, mean: bool = False) -> Tensor:
+    def bc_loss(self, actions: Tensor, mean: bool = False) -> Tensor:
         """The squared distance, summed over an action's dimensions or as their `mean`."""
         return action_distance(self.mean, actions) / (actions.shape[-1] if mean else 1)
 

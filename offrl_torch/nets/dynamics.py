@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from offrl_torch.data.codec import Codec
 from offrl_torch.data.packed import Batch
 from offrl_torch.data.units import Units
 from offrl_torch.nets.ensembles import Shape
@@ -77,6 +78,16 @@ class Dynamics(nn.Module):
             mean + log_std.exp() * torch.randn(mean.shape[-observations.dim() :], device=end.device)
         )
         return Step(rewards, discounts, (observations + change).clamp(least[1:], most[1:]))
+
+    def timed_step(self, observations: Tensor, actions: Tensor, codec: Codec) -> Step:
+        """`forward`, from (B, O) observations whose last column is the step if the codec has a horizon."""
+        if not codec.horizon:
+            return self(observations, actions)
+        rewards, discounts, following = self(observations[:, :-1], actions)
+        clock = observations[:, -1] + 1 / float(codec.std[-1])
+        cut = discounts * (clock > float((codec.horizon - 0.5 - codec.mean[-1]) / codec.std[-1]))
+        following = torch.cat([following, clock.expand(len(following), -1)[..., None]], -1)
+        return Step(rewards - cut * self.centre, discounts - cut, following)
 
     def _predict(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         outputs = self.net(observations, actions[:, None])

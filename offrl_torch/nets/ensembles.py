@@ -224,7 +224,7 @@ def frozen_copy(module: Module) -> Module:
 
 
 @torch.no_grad()
-def track(target: nn.Module, source: nn.Module, rate: float) -> None:
+def soft_update(target: nn.Module, source: nn.Module, rate: float) -> None:
     """Moves a target network the given share of the way to its source."""
     for slow, fast in zip(target.parameters(), source.parameters(), strict=True):
         slow.lerp_(fast, rate)

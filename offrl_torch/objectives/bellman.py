@@ -29,3 +29,12 @@ def double_residual_loss(values: Tensor, targets: Tensor, backups: Tensor, resid
     """ATAC's Bellman term: a blend of the TD error to fixed targets and the residual, whose backups move too."""
     residual = (values - backups).square().mean(-1).sum()
     return (1 - residual_share) * regression_loss(values, targets) + residual_share * residual
+
+
+def residual_loss(
+    values: Tensor, g: Tensor, targets: Tensor, backups: Tensor, fenchel: bool, correction: float
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """Both players' losses of minimax BRM in one, and what to log. `g` estimates the error, or else the backup."""
+    auxiliary = regression_loss(g, values - targets if fenchel else targets)
+    bellman = minimax_bellman_loss(values, targets, backups, correction * (g if fenchel else values - g))
+    return bellman / 2 + auxiliary, {"loss/critic": bellman.detach(), "loss/helper": auxiliary.detach()}

@@ -1,18 +1,18 @@
 """The losses of marginalised importance sampling (survey, section 6) and of Zhou's game.
 
-Everything has shape (B,). `span` is the discounted length of an episode: 1/(1 − γ) without terminals.
+Everything has shape (B,). `horizon` is the effective one: 1/(1 − γ) without terminals.
 """
 
 import torch
 from torch import Tensor
 
 
-def flow_violation(start_values: Tensor, weights: Tensor, changes: Tensor, span: float) -> Tensor:
-    """MWL's signed L_w, per step: E_d0[f(s, π)]/span + E[w·change], for changes γ·f(s′, π) − f(s, a).
+def flow_violation(start_values: Tensor, weights: Tensor, changes: Tensor, horizon: float) -> Tensor:
+    """MWL's signed L_w, per step: E_d0[f(s, π)]/horizon + E[w·change], for changes γ·f(s′, π) − f(s, a).
 
-    With the Bellman errors δ as the changes it is H/span, the doubly robust value of a weight function and a critic.
+    With the Bellman errors δ as the changes it is H/horizon, the doubly robust value of a weight function and a critic.
     """
-    return start_values.mean() / span + (weights * changes).mean()
+    return start_values.mean() / horizon + (weights * changes).mean()
 
 
 def kernel_loss(moments: Tensor) -> Tensor:
@@ -24,9 +24,9 @@ def kernel_loss(moments: Tensor) -> Tensor:
     return (moments.sum(0).square().sum() - moments.square().sum()) / max(size * (size - 1), 1)
 
 
-def weight_iteration_loss(weights: Tensor, start_weights: Tensor, inflows: Tensor, span: float) -> Tensor:
-    """½·E[w²] − E_d0[w(s, π)]/span − E[inflow], where inflow = min(w_k, C)·γ·w(s′, π)."""
-    return weights.square().mean() / 2 - start_weights.mean() / span - inflows.mean()
+def weight_iteration_loss(weights: Tensor, start_weights: Tensor, inflows: Tensor, horizon: float) -> Tensor:
+    """½·E[w²] − E_d0[w(s, π)]/horizon − E[inflow], where inflow = min(w_k, C)·γ·w(s′, π)."""
+    return weights.square().mean() / 2 - start_weights.mean() / horizon - inflows.mean()
 
 
 def best_weights(expected_errors: Tensor, centre: Tensor | float, penalty: Tensor | float, cap: float) -> Tensor:
@@ -39,7 +39,7 @@ def effective_share(weights: Tensor) -> Tensor:
     return weights.abs().mean().square() / weights.square().mean().clamp(min=torch.finfo(weights.dtype).tiny)
 
 
-def health(weights: Tensor, errors: Tensor) -> dict[str, float]:
+def weight_curves(weights: Tensor, errors: Tensor) -> dict[str, float]:
     """The curves of a game between weights and a critic."""
     weights, errors = weights.detach(), errors.detach()
     return {

@@ -8,9 +8,9 @@ import jinja2
 
 from offrl_torch import storage
 from offrl_torch.evaluation.estimate import Estimate
-from offrl_torch.evaluation.ranking import Ranking
-from offrl_torch.evaluation.tuning import Tuning
 from offrl_torch.report import plots, sentences
+from offrl_torch.selection.ranking import Ranking
+from offrl_torch.selection.tuning import Tuning
 
 
 def write_report(result: Estimate | Ranking, path: str | os.PathLike[str], title: str = "Policy report") -> Path:

@@ -12,10 +12,10 @@ from offrl_torch.engine.run_folder import RESULT
 from offrl_torch.evaluation import normalisation
 from offrl_torch.evaluation.estimate import Estimate
 from offrl_torch.evaluation.intervals import Interval
-from offrl_torch.evaluation.ranking import Ranking
 from offrl_torch.evaluation.rollouts import rollout, standard_error
 from offrl_torch.nets.fitted import FittedCritic
-from offrl_torch.trainers.target_policy import Target
+from offrl_torch.policies.target import Target
+from offrl_torch.selection.ranking import Ranking
 
 Section = dict[str, Any]
 FORMAT_VERSION = 1

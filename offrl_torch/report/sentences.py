@@ -4,7 +4,7 @@ import math
 
 from offrl_torch.evaluation.estimate import Estimate
 from offrl_torch.evaluation.intervals import Interval
-from offrl_torch.evaluation.tuning import Tuning
+from offrl_torch.selection.tuning import Tuning
 
 VERDICTS = {
     "better": "{} is better than {}",

@@ -6,10 +6,10 @@ from rich.text import Text
 
 from offrl_torch.evaluation.estimate import Estimate
 from offrl_torch.evaluation.intervals import Interval
-from offrl_torch.evaluation.ranking import Ranking
-from offrl_torch.evaluation.tuning import Tuning
 from offrl_torch.report import sentences
 from offrl_torch.report.results import Section
+from offrl_torch.selection.ranking import Ranking
+from offrl_torch.selection.tuning import Tuning
 
 
 def show(result: Section, found: Estimate | Ranking | None = None) -> None:

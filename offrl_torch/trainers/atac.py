@@ -1,57 +1,63 @@
 """The adversarially trained actor-critic (Cheng et al., 2022; survey, sections 4.6 and 4.7).
 
-The critic minimises the policy's lead over the logged one while it fits the data, and the policy answers with a
-no-regret step. The logged policy's lead is 0 under every critic, so for any β the winner is no worse.
+The critic minimises the policy's advantage over the logged actions while it fits the data, and the policy answers with
+a no-regret step. The logging policy's advantage is 0 under every critic, so for any β the winner is no worse.
 That holds for the stochastic policy, which a table therefore gives by default.
 """
 
 import math
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat
+from torch import Tensor
 
+from offrl_torch.base.trainer import LINEAR, Learner
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.settings import Defaults
-from offrl_torch.linear.pessimism import Penalty, lagrangian
-from offrl_torch.nets.ensembles import track
+from offrl_torch.engine.problem import TrainingProblem
+from offrl_torch.engine.run import Run
+from offrl_torch.function_classes.choice import FunctionClass
+from offrl_torch.linear.basis import Basis
+from offrl_torch.linear.pessimism import lagrangian, pessimistic_critic
 from offrl_torch.objectives.bellman import double_residual_loss
-from offrl_torch.trainers.minimax_iteration import MinimaxIteration, MinimaxSettings
-from offrl_torch.trainers.mirror import TableMirror
+from offrl_torch.solvers.pessimistic import CriticObjective, NetworkCritic, PessimisticSettings, critic_and_policy
 
 
-class ATACSettings(MinimaxSettings):
-    beta: NonNegativeFloat = 0.5
+class ATACSettings(PessimisticSettings):
+    beta: NonNegativeFloat
     """The weight of pessimism, as in PSPI. The paper's β weighs the other term, and so is like its inverse."""
-    correction: Annotated[float, Field(ge=0, le=1)] = 0.5
+    correction: Annotated[float, Field(ge=0, le=1)]
     """The residual's share of the Bellman term. The rest is TD error to the lesser of two target critics."""
+    eta_decay: bool
+    """Whether η falls to 0 in the second half of the run. Without that, a table's last iterate still oscillates."""
 
 
-class ATAC(MinimaxIteration):
-    schema = ATACSettings
-    settings: ATACSettings
-    defaults: ClassVar[Defaults] = {"discrete": {"eta": 0.5, "lr": 1e-3}, "tabular": {"output": "last"}}
-    has_helper = False
+class ATAC(Learner):
+    algo, schema, closed_forms, scales_returns = "atac", ATACSettings, LINEAR, True
 
-    def build(self) -> None:
-        self.members = 1 if self.exact else 2
-        super().build()
-        self.beta = self.settings.beta / math.sqrt(len(self.data))
+    def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
+        critic, policy = critic_and_policy(function_class, RelativePessimism(problem, self.settings))
+        for _ in policy.rounds():
+            f = critic.fit()
+            policy.step(f, min(1.0, 2 * (run.steps + 1 - run.done) / run.steps) ** 2 if self.settings.eta_decay else 1)
 
-    def after(self, done: int) -> None:
-        """A table's steps fade in the second half, or its last iterate would still be swinging about the answer."""
-        if isinstance(self.mirror, TableMirror):
-            self.mirror.pace = min(1.0, 2 * (self.steps + 1 - done) / self.steps) ** 2
-        super().after(done)
 
-    def programme(self, policy: np.ndarray) -> tuple[np.ndarray, Penalty]:
-        return self.basis.lead(policy), lagrangian(self.beta * self.units.scale)
+class RelativePessimism(CriticObjective):
+    """β·E[f(s, π) − f(s, a)] + ½·(Bellman term)."""
 
-    def update(self, batch: Batch) -> Metrics:
-        values, lead = self.values_and_lead(batch)
-        targets, backups = self.backups(batch)
+    members, has_auxiliary = 2, False
+
+    def closed_form(self, basis: Basis, policy: np.ndarray) -> np.ndarray:
+        penalty = lagrangian(self.beta * self.problem.units.scale)
+        return pessimistic_critic(basis, policy, basis.advantage(policy), penalty, self.problem.floor)
+
+    def loss(self, f: NetworkCritic, batch: Batch) -> tuple[Tensor, Metrics]:
+        values, advantage = f.values_and_advantage(batch)
+        targets, backups = f.backups(batch)
         bellman = double_residual_loss(values, targets.amin(0), backups, self.settings.correction)
-        self.optimiser.minimise(self.beta * lead + bellman / 2)
-        track(self.target, self.critic, self.settings.target_rate)
-        return {"loss/critic": bellman.detach(), "loss/pessimism": lead.detach()}
+        return self.beta * advantage + bellman / 2, {"loss/critic": bellman, "loss/pessimism": advantage}
+
+    @property
+    def beta(self) -> float:
+        return self.settings.beta / math.sqrt(len(self.problem.data))

@@ -1,37 +1,43 @@
 """Behaviour cloning: the most likely logged action, or for continuous actions their mean."""
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveFloat
 
+from offrl_torch.base.trainer import Learner
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.optimiser import Adam
+from offrl_torch.engine.problem import TrainingProblem
+from offrl_torch.engine.run import Run
 from offrl_torch.engine.settings import LearnerSettings
-from offrl_torch.engine.trainer import Learner
-from offrl_torch.nets.ensembles import Table
+from offrl_torch.function_classes.choice import FunctionClass
+from offrl_torch.function_classes.networks import Networks
+from offrl_torch.linear.basis import Basis
+from offrl_torch.policies.trained import ClosedFormPolicy, NetworkPolicy
+from offrl_torch.solvers.direct import PolicyObjective, solve
 
 
 class BCSettings(LearnerSettings):
-    steps: PositiveInt = 10_000
-    lr: PositiveFloat = 1e-3
+    lr: PositiveFloat
     """Adam's learning rate."""
 
 
 class BC(Learner):
-    schema = BCSettings
-    settings: BCSettings
-    compile_from = 20_000
-    closed_forms = ("tabular",)
+    algo, schema, closed_forms = "bc", BCSettings, ("tabular",)
 
-    def build(self) -> None:
-        self.actor = self.make_actor()
-        self.optimiser = Adam(self.actor, lr=self.settings.lr)
+    def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
+        solve(function_class, Likelihood(problem, self.settings))
 
-    def solve(self, batch: Batch) -> Metrics:
-        basis = self.make_basis()
-        assert isinstance(self.actor.net, Table)
-        self.actor.net.fill(basis.table(basis.clone(np.ones(len(self.data)))))
-        return {}
 
-    def update(self, batch: Batch) -> Metrics:
-        return {"loss/actor": self.optimiser.minimise(self.actor(batch.observations).miss(batch.actions).mean())}
+class Likelihood(PolicyObjective):
+    def closed_form(self, basis: Basis, rounds: int) -> ClosedFormPolicy:
+        return ClosedFormPolicy(basis.policy(basis.clone(np.ones(len(self.problem.data)))[None]))
+
+    def descend(self, networks: Networks, run: Run) -> None:
+        actor = networks.actor("actor")
+        optimiser = networks.adam("optimiser", actor, lr=self.settings.lr)
+
+        def update(batch: Batch) -> Metrics:
+            return {"loss/actor": optimiser.minimise(actor(batch.observations).bc_loss(batch.actions).mean())}
+
+        run.result, run.compile_from = NetworkPolicy(self.problem, actor), 20_000
+        run.update(update, run.steps)

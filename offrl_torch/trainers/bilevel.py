@@ -1,41 +1,134 @@
-"""Bi-level offline policy optimisation (Zhou, 2023): the policy maximises the value of its least kind critic.
+"""Bi-level offline policy optimisation (Zhou, 2023): the policy maximises the value of its most pessimistic critic.
 
-For a table or a linear class that critic is the solution of Eq 7. For networks it is that of the penalised game.
+For a table or a linear class that critic solves Eq 7. For networks it plays the penalised game against weights τ:
+
+    L = E_d0[q(s, π)]/H + E_μ[τ·δ − λ·(τ − t)²/2],
+
+where H is the effective horizon, so that the logs' own weight is 1, and t is the mean weight. An auxiliary network
+estimates E[δ | s, a], which gives the best τ in closed form. λ is also the multiplier of a limit on τ − t.
 """
 
 import math
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import ArrayLike
 from pydantic import PositiveFloat
+from torch import Tensor
 
-from offrl_torch.engine.settings import Defaults
-from offrl_torch.linear.pessimism import Penalty, shift_budget
-from offrl_torch.trainers.intervals import BiLevelInterval
-from offrl_torch.trainers.weight_game import WeightGame, WeightGameSettings
+from offrl_torch.base.trainer import LINEAR, Learner
+from offrl_torch.data.packed import Batch
+from offrl_torch.data.units import discounts, occupancy_scale, step_noise
+from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.engine.problem import TrainingProblem
+from offrl_torch.engine.run import Run
+from offrl_torch.function_classes.choice import FunctionClass
+from offrl_torch.linear.basis import Basis
+from offrl_torch.linear.pessimism import pessimistic_critic, shift_budget
+from offrl_torch.nets.fitted import FittedCritic
+from offrl_torch.objectives.bellman import minimax_bellman_loss, regression_loss, td_target
+from offrl_torch.objectives.weights import best_weights, flow_violation, weight_curves
+from offrl_torch.solvers.pessimistic import CriticObjective, NetworkCritic, PessimisticSettings, critic_and_policy
+
+MULTIPLIER_RATE = 0.01
+TOLERANCE = 0.2  # the Bellman error that λ may ask for, over one step's noise. Unlimited, the two feed each other
+
+
+class WeightGameSettings(PessimisticSettings):
+    beta: PositiveFloat
+    """The weight of pessimism: the least λ in PSPI's units, or for a closed form the factor on the tolerance ε_n."""
+    weight_cap: PositiveFloat
+    """The largest weight of a network, where the logs' own is 1."""
 
 
 class BiLevelSettings(WeightGameSettings):
-    shift_budget: PositiveFloat = 2.0
+    shift_budget: PositiveFloat
     """How far the policy's weights may move from the logs', as ½·E[(τ − 1)²], before pessimism sets in fully."""
 
 
-class BiLevel(WeightGame):
-    schema = BiLevelSettings
-    settings: BiLevelSettings
-    defaults: ClassVar[Defaults] = WeightGame.defaults | {
-        "actor": {"start": "best", "steps": 24_000, "eta": 0.06, "beta": 20.0, "correction": 0.95}
-    }
-    estimator = BiLevelInterval
-    centred = True
+class BiLevel(Learner):
+    algo, schema, closed_forms, scales_returns = "bilevel", BiLevelSettings, LINEAR, True
 
-    def reach(self) -> float:
-        return math.sqrt(2 * self.settings.shift_budget)
+    def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
+        self.game = WeightGame(problem, self.settings, radius=math.sqrt(2 * self.settings.shift_budget))
+        critic, policy = critic_and_policy(function_class, self.game)
+        for _ in policy.rounds():
+            q = critic.fit()  # the lower level
+            policy.step(q)  # the upper level
 
-    def programme(self, policy: np.ndarray) -> tuple[np.ndarray, Penalty]:
+    def weights(self, observations: Any, actions: ArrayLike) -> np.ndarray:
+        return self.game.weights(observations, actions)
+
+
+class WeightGame(CriticObjective):
+    """The least E_d0[q(s, π)] while |E[τ·δ]| ≤ ε_n for every τ within `radius` of t, in root mean square."""
+
+    centred = True  # whether t is the mean weight, or 0
+    f: NetworkCritic | None = None
+
+    def __init__(self, problem: TrainingProblem, settings: Any, radius: float) -> None:
+        super().__init__(problem, settings)
+        self.radius, self.noise = radius, step_noise(problem.data, problem.gamma)
+        self.occupancy_scale = problem.effective_horizon * occupancy_scale(problem.data, problem.gamma)  # τ to d_π/μ
+
+    def closed_form(self, basis: Basis, policy: np.ndarray) -> np.ndarray:
         """ε_n allows for the noise of the mean error, and of the errors that the budget's weights can pick out."""
-        basis = self.basis
-        epsilon = 2 * self.settings.beta * self.noise * (2 / math.sqrt(basis.rank) + self.reach())
-        return basis.start(policy) / self.span, shift_budget(
-            basis.whitened(basis.constant), self.settings.shift_budget, epsilon
+        epsilon = self.tolerance(basis) * (2 / math.sqrt(basis.rank) + self.radius)
+        penalty = shift_budget(basis.whitened(basis.constant), self.settings.shift_budget, epsilon)
+        start = basis.start(policy) / self.problem.effective_horizon
+        return pessimistic_critic(basis, policy, start, penalty, self.problem.floor)
+
+    def tolerance(self, basis: Basis) -> float:
+        """2·β times about the norm of the true critic's projected Bellman error."""
+        return 2 * self.settings.beta * self.noise * math.sqrt(basis.rank / len(self.problem.data))
+
+    def build(self, f: NetworkCritic) -> None:
+        problem, least = self.problem, self.settings.beta / math.sqrt(len(self.problem.data))
+        self.f, self.limits = f, (least, max(TOLERANCE * self.noise / problem.units.scale / self.radius, least))
+        self.multiplier = f.run.keep("multiplier", torch.tensor(least, device=problem.device))  # λ
+        self.centre = f.run.keep("mean_weight", torch.tensor(float(self.centred), device=problem.device))  # t
+        # With start=best each of that behaviour's states is a start, and τ is drawn to that behaviour's weights.
+        self.restart = float(np.mean(f.policy.behaviour.each * (1 - discounts(problem.timed, problem.gamma))))
+        f.policy.more_curves = lambda: self._curves(f)
+
+    def loss(self, f: NetworkCritic, batch: Batch) -> tuple[Tensor, Metrics]:
+        behaviour, correction, (targets, backups) = f.policy.behaviour, self.settings.correction, f.backups(batch)
+        values, expected = (net(batch.observations, batch.actions) for net in (f.critic, f.auxiliary))
+        with torch.no_grad():
+            multiplier, centre = self.multiplier.clone(), self.centre * behaviour.weights(batch)
+            shift = best_weights(-expected, centre, multiplier, self.settings.weight_cap) - centre
+            clipped = expected + multiplier * shift  # the part of the expected error that τ's bounds leave unanswered
+            self._update_multipliers(expected, shift)
+        # λ·∇L is the gradient of λ·L at τ = t, plus that of half the squared error that τ does answer.
+        changes = backups - values.clamp(f.low, f.high)
+        pessimism = flow_violation(f.start_values(behaviour.start_rows), centre, changes, 1 / self.restart)
+        bellman = minimax_bellman_loss(
+            values, targets + correction * clipped, backups, correction * (expected - clipped)
         )
+        auxiliary = regression_loss(expected, values - targets)
+        metrics = {"loss/critic": bellman, "loss/helper": auxiliary, "weights/penalty": multiplier}
+        return multiplier * pessimism + bellman / 2 + auxiliary, metrics
+
+    def weights(self, observations: Any, actions: ArrayLike) -> np.ndarray:
+        """After `fit` with networks, τ as an estimate of d_π/μ. With start=best, both are from the best episodes."""
+        if self.f is None:
+            raise ValueError("a closed form keeps no weights: fit MWL to the policy")
+        auxiliary = FittedCritic(self.problem.codec, self.f.auxiliary.net, 0.0, 1.0, math.nan, {})
+        return self._weights(torch.as_tensor(auxiliary.q(observations, actions)).to(self.centre)).cpu().numpy()
+
+    def _weights(self, expected: Tensor) -> Tensor:
+        return self.occupancy_scale * best_weights(-expected, self.centre, self.multiplier, self.settings.weight_cap)
+
+    def _update_multipliers(self, expected: Tensor, shift: Tensor) -> None:
+        self.multiplier.lerp_((expected.square().mean().sqrt() / self.radius).clamp(*self.limits), MULTIPLIER_RATE)
+        if self.centred and self.problem.timed.terminations.any():  # a fixed t would pay a bonus for staying alive
+            largest = 1 / self.occupancy_scale if self.problem.gamma < 1 else self.settings.weight_cap
+            self.centre.add_(MULTIPLIER_RATE * shift.mean()).clamp_(0, largest)
+
+    def _curves(self, f: NetworkCritic) -> dict[str, float]:
+        batch = f.packed.spread(f.packed.rows)
+        following = f.critic(batch.next_observations, f.policy.draw(batch.rows + 1, batch.next_observations))
+        errors = td_target(batch.rewards, batch.discounts, following) - f.critic(batch.observations, batch.actions)
+        weights = self._weights(f.auxiliary(batch.observations, batch.actions))
+        return weight_curves(weights, self.problem.units.scale * errors)

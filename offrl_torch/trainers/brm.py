@@ -1,69 +1,48 @@
-"""Minimax Bellman residual minimisation (survey, sections 3.2 and 3.4), for Q* and for Q^π.
+"""Minimax Bellman residual minimisation for Q* (survey, section 3.4).
 
 It minimises Ê(f) = max_g L(f; f) − L(g; f): the squared TD error, less the part of it that is noise in the backup.
 """
 
-from typing import ClassVar
-
 import numpy as np
 from torch import Tensor, nn
 
+from offrl_torch.base.trainer import LINEAR, Learner
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import Settings
+from offrl_torch.engine.problem import TrainingProblem
+from offrl_torch.engine.run import Run
+from offrl_torch.function_classes.choice import FunctionClass
+from offrl_torch.function_classes.networks import Networks
 from offrl_torch.linear.planning import Planner
-from offrl_torch.nets.ensembles import frozen_copy, track
 from offrl_torch.nets.roles import Critic
-from offrl_torch.trainers.estimator import Estimator, EstimatorSettings
-from offrl_torch.trainers.greedy import Greedy, GreedySettings
-from offrl_torch.trainers.residual import ResidualSettings, residual_loss
+from offrl_torch.objectives.bellman import residual_loss
+from offrl_torch.solvers.greedy import GreedyObjective, GreedySettings, NetworkGreedy, greedy_solver
+from offrl_torch.trainers.brm_estimator import ResidualSettings
 
 NEWTON_STEPS = 50
-TARGET_RATE = 0.1
-
-
-class BRMEstimatorSettings(ResidualSettings, EstimatorSettings):
-    pass
-
-
-class BRMEstimator(Estimator):
-    schema: ClassVar[type[Settings]] = BRMEstimatorSettings
-    settings: BRMEstimatorSettings
-
-    def build_networks(self) -> list[Critic]:
-        self.critic, self.helper = self.blank_critic(), self.blank_critic()
-        self.target = frozen_copy(self.critic)
-        self.optimiser = Adam(self.critic, self.helper, lr=self.settings.lr, decay_steps=self.steps)
-        return [self.critic, self.helper]
-
-    def update(self, batch: Batch) -> Metrics:
-        values, helped = (net(batch.observations, batch.actions) for net in (self.critic, self.helper))
-        actions = self.draw(batch.rows + 1)
-        targets, backups = (self.backups(critic, batch, actions) for critic in (self.target, self.critic))
-        loss, metrics = residual_loss(self.settings, values, helped, targets, backups)
-        self.optimiser.minimise(loss)
-        track(self.target, self.critic, TARGET_RATE)
-        return metrics
 
 
 class BRMSettings(ResidualSettings, GreedySettings):
     pass
 
 
-class BRM(Greedy):
-    schema = BRMSettings
-    settings: BRMSettings
-    estimator = BRMEstimator
+class BRM(Learner):
+    algo, schema, closed_forms, scales_returns = "brm", BRMSettings, LINEAR, True
 
-    def plan(self, planner: Planner) -> np.ndarray:
-        return planner.residual_minimisation(min(self.budget, NEWTON_STEPS))
+    def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
+        greedy_solver(function_class, GreedyResidual(problem, self.settings)).fit()
 
-    def companions(self) -> list[nn.Module]:
-        self.helper = self.blank_critic(layer_norm=self.settings.form == "helper")
-        return [self.helper]
 
-    def critic_loss(self, batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:
-        actions = self.next_actions(batch)
-        targets, backups = (self.backups(critic, batch, actions) for critic in (self.target, self.critic))
-        return residual_loss(self.settings, values, self.helper(batch.observations, batch.actions), targets, backups)
+class GreedyResidual(GreedyObjective):
+    def closed_form(self, planner: Planner, rounds: int) -> np.ndarray:
+        return planner.residual_minimisation(min(rounds, NEWTON_STEPS))
+
+    def build(self, networks: Networks, critic: Critic) -> list[nn.Module]:
+        self.auxiliary = networks.critic("auxiliary", layer_norm=self.settings.form == "helper")
+        return [self.auxiliary]
+
+    def loss(self, f: NetworkGreedy, batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:
+        actions, settings = f.next_actions(batch), self.settings
+        targets, backups = (f.backups(critic, batch, actions) for critic in (f.target, f.critic))
+        g = self.auxiliary(batch.observations, batch.actions)
+        return residual_loss(values, g, targets, backups, settings.form == "fenchel", settings.correction)

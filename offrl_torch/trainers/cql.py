@@ -6,61 +6,65 @@ It rests on double Q-learning for discrete actions, and on SAC for continuous on
 import functools
 import math
 from collections.abc import Iterable
-from typing import ClassVar
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 
+from offrl_torch.base.trainer import Learner
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import Defaults, LearnerSettings, Share, Widths
-from offrl_torch.engine.trainer import Learner, Update
+from offrl_torch.engine.problem import TrainingProblem
+from offrl_torch.engine.run import Run
+from offrl_torch.engine.settings import LearnerSettings, Share
+from offrl_torch.function_classes.networks import Networks
 from offrl_torch.nets.distributions import LOG_STD
-from offrl_torch.nets.ensembles import frozen_copy, track
+from offrl_torch.nets.ensembles import soft_update
 from offrl_torch.nets.roles import Actor
 from offrl_torch.objectives.baselines import conservative_gap, squashed_gaussian
 from offrl_torch.objectives.bellman import regression_loss, td_target
+from offrl_torch.policies.trained import NetworkPolicy
 
 CPU_PAIRS = 4096  # states times actions that a CPU takes at once. More would leave its cache, and be faulted in anew
 Part = tuple[float, Tensor, Tensor, Tensor, Tensor | float]  # a share of the batch, and its terms of the critic's loss
 
 
 class CQLSettings(LearnerSettings):
-    hidden: Widths = (256, 256, 256)
-    alpha: NonNegativeFloat = 5.0
+    alpha: NonNegativeFloat
     """The weight of the conservative term, in root-mean-square rewards."""
-    samples: PositiveInt = 10
+    samples: PositiveInt
     """Continuous actions drawn from each of three proposals for the soft maximum."""
-    lr: PositiveFloat = 3e-4
+    lr: PositiveFloat
     """The critics' learning rate."""
-    actor_lr: PositiveFloat = 1e-4
+    actor_lr: PositiveFloat
     """The learning rate of the continuous actor and its entropy weight."""
-    target_rate: Share = 0.005
+    target_rate: Share
     """How far the target critics move in an update."""
 
 
 class CQL(Learner):
-    schema = CQLSettings
-    settings: CQLSettings
-    defaults: ClassVar[Defaults] = {"discrete": {"alpha": 1.0}}
+    algo, schema = "cql", CQLSettings
 
-    def build(self) -> None:
-        settings = self.settings
-        self.critic = self.make_critic(members=1 if self.discrete else 2)
-        self.target = frozen_copy(self.critic)
-        self.critic_optimiser = Adam(self.critic, lr=settings.lr)
-        if self.discrete:
-            self.actor = Actor(self.critic.net, True, self.codec.action_size)
+    def train(self, problem: TrainingProblem, networks: Networks, run: Run) -> None:
+        agent = ConservativeAgent(networks)
+        run.result = NetworkPolicy(problem, agent.actor, agent.critic)
+        run.compile_from = run.compile_from if problem.discrete else 1_000
+        run.update(agent.update_discrete if problem.discrete else agent.update, run.steps)
+
+
+class ConservativeAgent:
+    def __init__(self, networks: Networks) -> None:
+        self.settings, discrete = networks.settings, networks.problem.discrete
+        self.critic = networks.critic("critic", members=1 if discrete else 2, zero=False, layer_norm=False)
+        self.target = networks.target("target", self.critic)
+        self.critic_optimiser = networks.adam("critic_optimiser", self.critic, lr=self.settings.lr)
+        if discrete:
+            self.actor = Actor(self.critic.net, True, self.critic.net.shape.outputs)
         else:
-            self.compile_from = 1_000
-            self.actor = self.make_actor(with_std=True)
-            self.log_temperature = nn.ParameterList([torch.zeros(())]).to(self.device)
-            self.actor_optimiser = Adam(self.actor, self.log_temperature, lr=settings.actor_lr)
-
-    def stage(self, step: int) -> Update:
-        return self.update_discrete if self.discrete else self.update
+            self.actor = networks.actor("actor", with_std=True)
+            self.log_temperature = networks.parameter("log_temperature", torch.zeros(()))
+            trained = self.actor, self.log_temperature
+            self.actor_optimiser = networks.adam("actor_optimiser", *trained, lr=self.settings.actor_lr)
 
     def update_discrete(self, batch: Batch) -> Metrics:
         with torch.no_grad():
@@ -70,7 +74,7 @@ class CQL(Learner):
         return self._fit_critic([(1.0, (every * batch.actions).sum(-1), targets, every.mT, 0.0)])
 
     def update(self, batch: Batch) -> Metrics:
-        count, size = self.settings.samples, self.codec.action_size
+        count, size = self.settings.samples, self.actor.action_size
         here, log_here = self._sample(batch.observations, 1 + count)
         with torch.no_grad():
             there, log_there = self._sample(batch.next_observations, 1 + count)
@@ -85,10 +89,10 @@ class CQL(Learner):
             values = self.critic.each(batch.observations[rows], actions[None, :, rows])
             return values.shape[-1] / len(targets), values[:, 0], targets[rows], values[:, 1:], log_densities[:, rows]
 
-        rows = max(CPU_PAIRS // len(actions), 1) if self.device.type == "cpu" else len(targets)
+        rows = max(CPU_PAIRS // len(actions), 1) if targets.device.type == "cpu" else len(targets)
         metrics = self._fit_critic(part(slice(at, at + rows)) for at in range(0, len(targets), rows))
 
-        log_temperature = self.log_temperature[0]
+        log_temperature = self.log_temperature
         values = self.critic(batch.observations, here[0]).amin(0)
         actor_loss = (log_temperature.detach().exp() * log_here[0] - values).mean()
         temperature_loss = log_temperature * (size - log_here[0].detach().mean())  # aims at an entropy of −size
@@ -108,7 +112,7 @@ class CQL(Learner):
             )
         bellman, gap, *gradients = (functools.reduce(torch.add, each) for each in zip(*terms, strict=True))
         self.critic_optimiser.descend(gradients)
-        track(self.target, self.critic, self.settings.target_rate)
+        soft_update(self.target, self.critic, self.settings.target_rate)
         return {"loss/critic": bellman, "loss/conservative": gap}
 
     def _sample(self, observations: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -3,42 +3,32 @@
 import math
 
 import numpy as np
-import torch
 from pydantic import PositiveInt
-from torch import Tensor
 
-from offrl_torch.data.packed import Batch
+from offrl_torch.base.trainer import LINEAR, Learner
+from offrl_torch.engine.problem import TrainingProblem
+from offrl_torch.engine.run import Run
+from offrl_torch.function_classes.choice import FunctionClass
 from offrl_torch.linear.planning import Planner
-from offrl_torch.nets.ensembles import frozen_copy, track
-from offrl_torch.nets.roles import Actor, Critic
-from offrl_torch.trainers.greedy import Greedy, GreedySettings
+from offrl_torch.solvers.greedy import GreedySettings, greedy_solver
+from offrl_torch.trainers.fqi import GreedyBackup
 
 
 class FPISettings(GreedySettings):
-    rounds: PositiveInt = 30
+    rounds: PositiveInt
     """The number of policies that are evaluated."""
 
 
-class FPI(Greedy):
-    schema = FPISettings
-    settings: FPISettings
+class FPI(Learner):
+    algo, schema, closed_forms, scales_returns = "fpi", FPISettings, LINEAR, True
 
-    def plan(self, planner: Planner) -> np.ndarray:
+    def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
+        solver = greedy_solver(function_class, PolicyBackup(problem, self.settings))
+        for _ in solver.rounds(math.ceil(run.steps / self.settings.rounds)):
+            solver.hold_policy()  # π_k is greedy for f_{k−1}
+            solver.fit()  # f_k ≈ Q^{π_k}
+
+
+class PolicyBackup(GreedyBackup):
+    def closed_form(self, planner: Planner, rounds: int) -> np.ndarray:
         return planner.policy_iteration(self.settings.rounds)
-
-    def build(self) -> None:
-        super().build()
-        if not self.exact:
-            self.evaluated = Actor(frozen_copy(self._improved().net), self.discrete, self.codec.action_size)
-
-    @torch.no_grad()
-    def next_actions(self, batch: Batch) -> Tensor:
-        return self.evaluated(batch.next_observations).mode()
-
-    def after(self, done: int) -> None:
-        super().after(done)
-        if not self.exact and done % math.ceil(self.steps / self.settings.rounds) == 0:
-            track(self.evaluated, self._improved(), 1.0)
-
-    def _improved(self) -> Actor | Critic:
-        return self.actor if self.has_actor else self.critic

@@ -1,46 +1,93 @@
 """Fitted Q evaluation (survey, section 3): regress a critic on its own backups under a fixed policy."""
 
-from typing import Any
+import math
 
-import numpy as np
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
-from offrl_torch.data.timing import with_clock
-from offrl_torch.linear.basis import Basis
+from offrl_torch.base.estimator import Estimator
+from offrl_torch.data.packed import Batch
+from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.function_classes.networks import Networks
 from offrl_torch.linear.iteration import fitted_evaluation
-from offrl_torch.linear.lstdq import Solution
-from offrl_torch.nets.fitted import FittedCritic
-from offrl_torch.trainers.lstdq import LSTDQ, LSTDQSettings
+from offrl_torch.nets.ensembles import soft_update
+from offrl_torch.nets.roles import Critic
+from offrl_torch.objectives.bellman import regression_loss, td_target
+from offrl_torch.policies.target import TargetPolicy
+from offrl_torch.policies.trained import network_curves
+from offrl_torch.solvers.evaluation import (
+    EstimatorSettings,
+    EvaluationObjective,
+    NetworkEvaluation,
+    PolicyEvaluation,
+    Value,
+)
+
+UPDATES_A_BACKUP = 4  # the least that the default budget allows
+UPDATES_A_STEP, PASSES = 500, 10  # it stops at the later of these: for each step of an episode, and over the data
 
 
-class FQESettings(LSTDQSettings):
-    steps: PositiveInt = 10_000
-    """The number of updates, or of a linear class's rounds. The default follows the length of episodes."""
-    initial: float = 0.0
+class TDSettings(EstimatorSettings):
+    steps: PositiveInt | None
+    """The number of updates. null is `usual_steps`, or fewer for short episodes and more for long horizons."""
+    usual_steps: PositiveInt
+    """See `steps`."""
+    horizons: PositiveFloat
+    """How many horizons of backups the target network makes in the run. Too few leave the value near its start."""
+
+
+class FQESettings(TDSettings):
+    initial: float
     """Every coefficient of a linear class's first critic."""
 
 
-class FQE(LSTDQ):
-    """A mixture gets one critic for each member. A network's value is its own: the last layer only gives weights."""
+class TemporalDifference(EvaluationObjective):
+    """E[(f(s, a) − r − γ·f_k(s′, π))²], where f_k is a slowly moving target. A mixture has a critic for each member."""
 
-    schema = FQESettings
-    settings: FQESettings
+    def build(self, networks: Networks, policy: TargetPolicy) -> list[Critic]:
+        steps, self.pi = networks.run.steps, policy
+        self.critic = networks.critic("critic", members=policy.members)
+        self.target = networks.target("target", self.critic)
+        self.optimiser = networks.adam("optimiser", self.critic, lr=self.settings.lr, decay_steps=steps)
+        self.target_rate = min(1.0, max(0.01, self.backups / steps))
+        return [self.critic]
 
-    def value(self, basis: Basis, solutions: list[Solution]) -> tuple[float, dict[str, float]]:
-        if self.exact:
-            for solution in solutions if self.features and not self.horizon else ():
-                solution.qs = [fitted_evaluation(solution, self.settings.initial, self.budget, self.units.scale)]
-            return super().value(basis, solutions)
-        error = self.probe(lambda rows, observations: self.pi.draw(rows), self.critic)["bellman/error"]
-        return self.network_value(), {"bellman_error": error}
+    def update(self, batch: Batch) -> Metrics:
+        next_values = self.pi.values(self.target, batch.next_observations, batch.rows + 1).clamp(*self.problem.bounds)
+        targets = td_target(batch.rewards, batch.discounts, next_values)
+        loss = self.optimiser.minimise(regression_loss(self.critic(batch.observations, batch.actions), targets))
+        soft_update(self.target, self.critic, self.target_rate)
+        return {"loss/critic": loss}
 
-    def critic_of(self, basis: Basis, solutions: list[Solution], **facts: Any) -> FittedCritic:
-        if self.exact:
-            return super().critic_of(basis, solutions, **facts)
-        return FittedCritic(self.codec, self.critic.net, self.units.centre, self.units.scale, **facts)
+    def default_steps(self) -> int:
+        """Short episodes need few backups, and further passes would only memorise noise."""
+        passes = PASSES * len(self.problem.data) / self.settings.batch_size
+        enough = math.ceil(max(UPDATES_A_STEP * self.problem.effective_horizon, passes))
+        return max(min(self.settings.usual_steps, enough), math.ceil(UPDATES_A_BACKUP * self.backups))
 
-    def q_at(self, member: int, observations: np.ndarray, actions: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        if self.exact:
-            return super().q_at(member, observations, actions, steps)
-        rows = with_clock(observations, steps) if self.codec.horizon else observations
-        return self.units.decode(self.product().members_at(rows, actions)[member])
+    @property
+    def backups(self) -> float:
+        """That a run needs. The policy's episodes may well outlast the logged ones."""
+        problem = self.problem
+        longest = min(1 / (1 - problem.gamma) if problem.gamma < 1 else math.inf, problem.horizon or math.inf)
+        return self.settings.horizons * min(5 * problem.effective_horizon, longest)
+
+
+class FittedIteration(TemporalDifference):
+    """A network's value is its own: its last layer only gives the weights."""
+
+    network_is_the_answer = True
+
+    def closed_form(self, fit: PolicyEvaluation) -> Value:
+        """θ_{k+1} is the least-squares fit to r + γ·f_k(s′, π)."""
+        rounds = fit.run.budget or max(self.settings.usual_steps, math.ceil(UPDATES_A_BACKUP * self.backups))
+        for solution in fit.solutions:
+            solution.qs = fitted_evaluation(solution, self.settings.initial, rounds, self.problem.units.scale)
+        return super().closed_form(fit)
+
+    def from_networks(self, fit: NetworkEvaluation) -> Value:
+        error = network_curves(self.problem, lambda rows, _: self.pi.draw(rows), self.critic)["bellman/error"]
+        return fit.network_value(), {"bellman_error": error}
+
+
+class FQE(Estimator):
+    algo, schema, objective = "fqe", FQESettings, FittedIteration

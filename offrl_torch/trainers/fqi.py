@@ -1,22 +1,32 @@
 """Fitted Q iteration (survey, section 3.4): regress a critic on its own greedy backups."""
 
 import numpy as np
-from pydantic import PositiveInt
+from torch import Tensor
 
+from offrl_torch.base.trainer import LINEAR, Learner
+from offrl_torch.data.packed import Batch
+from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.engine.problem import TrainingProblem
+from offrl_torch.engine.run import Run
+from offrl_torch.function_classes.choice import FunctionClass
 from offrl_torch.linear.planning import Planner
-from offrl_torch.trainers.greedy import Greedy, GreedySettings
+from offrl_torch.objectives.bellman import regression_loss
+from offrl_torch.solvers.greedy import GreedyObjective, GreedySettings, NetworkGreedy, greedy_solver
 
 
-class FQISettings(GreedySettings):
-    horizon: PositiveInt | None = None
-    """Maximise the return of this many steps. The policy then depends on the step."""
+class FQI(Learner):
+    algo, schema, closed_forms, scales_returns = "fqi", GreedySettings, LINEAR, True
+
+    def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
+        greedy_solver(function_class, GreedyBackup(problem, self.settings)).fit()
 
 
-class FQI(Greedy):
-    schema = FQISettings
-    settings: FQISettings
+class GreedyBackup(GreedyObjective):
+    """E[(f(s, a) − r − γ·max f_k(s′, ·))²], where a network's f_k is a slowly moving target."""
 
-    def plan(self, planner: Planner) -> np.ndarray:
-        if self.horizon:
-            return planner.backward_induction(self.horizon)
-        return planner.value_iteration(self.budget, self.tolerance)
+    def closed_form(self, planner: Planner, rounds: int) -> np.ndarray:
+        return planner.value_iteration(rounds, self.problem.units.scale)
+
+    def loss(self, f: NetworkGreedy, batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:
+        loss = regression_loss(values, f.backups(f.target, batch, f.next_actions(batch)))
+        return loss, {"loss/critic": loss.detach()}

@@ -5,153 +5,148 @@ multiple of an ensemble's disagreement, pair by pair.
 """
 
 import math
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
+import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
+from offrl_torch.base.trainer import Learner
 from offrl_torch.data.dataset import Dataset
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import LEVEL, Defaults, LearnerSettings, Share, Widths
-from offrl_torch.engine.trainer import Learner, Update
+from offrl_torch.engine.problem import TrainingProblem
+from offrl_torch.engine.run import Run
+from offrl_torch.engine.settings import LearnerSettings, Share
+from offrl_torch.function_classes.choice import FunctionClass
+from offrl_torch.function_classes.networks import Networks
+from offrl_torch.linear.basis import Basis
 from offrl_torch.linear.models import ModelSet, Objective, best_policy
-from offrl_torch.linear.tabular import TabularBasis, logits
+from offrl_torch.linear.tabular import logits
 from offrl_torch.nets.distributions import Categorical
-from offrl_torch.nets.ensembles import frozen_copy, track
+from offrl_torch.nets.ensembles import soft_update
 from offrl_torch.nets.policy import Policy
 from offrl_torch.objectives.bellman import regression_loss, td_target
 from offrl_torch.objectives.improvement import improvement_loss
-from offrl_torch.trainers import target_policy
-from offrl_torch.trainers.model_estimator import ModelEstimator, ModelSettings, make_dynamics
+from offrl_torch.policies import target
+from offrl_torch.policies.target import Target, TargetPolicy
+from offrl_torch.policies.trained import ClosedFormPolicy, NetworkPolicy
+from offrl_torch.solvers.direct import PolicyObjective, solve
+from offrl_torch.trainers.model_estimator import ModelSettings
 
 FITTING_SHARE = 0.4  # of the run
 TABLE_ROUNDS = 100
 EXPLORATION = 0.3  # the noise on continuous actions, in half ranges
-RESTART = 0.3  # the chance that an imagined walk starts again from a logged state
+RESTART = 0.3  # the probability that an imagined rollout starts again from a logged state
 
 
 class ModelBasedSettings(ModelSettings, LearnerSettings):
-    steps: PositiveInt = 15_000
-    hidden: Widths = (128, 128)
-    batch_size: PositiveInt = 128
-    objective: Objective = "absolute"
-    """What counts in the worst model: the value, the lead over `reference`, or for a table the regret."""
-    level: Annotated[float, Field(gt=0, lt=1)] = LEVEL
+    objective: Objective
+    """What counts in the worst model: the value, the improvement on `reference`, or for a table the regret."""
+    level: Annotated[float, Field(gt=0, lt=1)]
     """For a table, how surely a pair's worst reward, and its worst expected next value, are below the true ones."""
-    caution: NonNegativeFloat = 2.0
+    caution: NonNegativeFloat
     """For networks, how many standard deviations of the ensemble's backups the worst model is from their mean."""
-    lr: PositiveFloat = 1e-3
+    lr: PositiveFloat
     """The critic's first learning rate."""
-    actor_lr: PositiveFloat = 1e-3
+    actor_lr: PositiveFloat
     """The actor's first learning rate."""
-    target_rate: Share = 0.1
+    target_rate: Share
     """How far the target critic moves in an update."""
-    regularisation: NonNegativeFloat = 1.0
-    """The weight of the actor's distance from the logged action, against the critic's typical gap between actions."""
+    regularisation: NonNegativeFloat
+    """The weight of the actor's distance from the logged action, against the critic's typical action gap."""
 
 
 class ModelBased(Learner):
-    schema = ModelBasedSettings
-    settings: ModelBasedSettings
-    defaults: ClassVar[Defaults] = {"discrete": {"regularisation": 0.0}}
-    closed_forms = ("tabular",)
-    in_returns = True
-    estimator = ModelEstimator
-    compile_from = 6_000
-    table: Tensor
-    worst: Tensor
-    walkers: Tensor
+    algo, schema, closed_forms, scales_returns = "model", ModelBasedSettings, ("tabular",), True
 
-    def __init__(self, data: Dataset, reference: target_policy.Target | None = None, **settings: Any) -> None:
-        """`reference` is for the relative objective. By default it is the logged policy."""
+    def __init__(self, data: Dataset, reference: Target | None = None, **settings: Any) -> None:
+        """`reference` is for the relative objective. By default it is the logging policy."""
         super().__init__(data, **settings)
-        self._reference, objective = [reference], self.settings.objective
-        if reference is not None:
-            target_policy.check(reference, self.codec)
-            if objective != "relative":
+        self.reference = reference
+
+    def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
+        if (reference := self.reference) is not None:
+            target.check(reference, problem.codec)
+            if self.settings.objective != "relative":
                 raise ValueError("a reference is for objective=relative")
             if isinstance(reference, Policy) and (reference.members > 1 or reference.horizon):
                 raise ValueError("a reference must be one stationary policy: not a mixture, and without a horizon")
-        if self.kind == "linear":
-            raise ValueError("the pessimistic linear model is PSPI's linear programme: use pspi, or net=mlp")
-        if objective == "regret" and not self.exact:
-            raise ValueError("objective=regret needs a table: use absolute or relative")
-        if self.exact and self.settings.regularisation:
-            raise ValueError("regularisation needs an actor, and a table has none: use objective=relative")
+        self.objective = WorstModel(problem, self.settings, reference)
+        solve(function_class, self.objective)
 
     @property
     def pessimistic_value(self) -> float:
         """After `fit` with a table: the objective in the worst model that was found, with regret counted negative."""
-        return float(self.worst)
+        return self.objective.worst
 
-    def build(self) -> None:
-        settings, reference = self.settings, self._reference[0]
-        states = self.codec.every_state() if self.exact else self.packed.layout.states()
-        self.given = reference and target_policy.TargetPolicy(reference, states, self.codec, self.device)
-        if self.exact:
-            self.basis = TabularBasis(self.data, self.codec, settings.gamma)
-            self.register_buffer("table", torch.zeros(self.basis.shape, dtype=torch.float64))
-            self.register_buffer("worst", torch.zeros((), dtype=torch.float64))
-            return
-        self.fitting = math.ceil(FITTING_SHARE * self.steps)
-        self.dynamics, self.actor = make_dynamics(self, self.packed, settings.members), self.make_actor(layer_norm=True)
-        self.reference = frozen_copy(self.actor)
-        self.fitter = Adam(self.dynamics, self.actor, lr=settings.model_lr, decay_steps=self.fitting)
-        self.critic, planning = self.blank_critic(), max(self.steps - self.fitting, 1)
-        self.target = frozen_copy(self.critic)
-        self.optimiser = Adam(self.critic, lr=settings.lr, decay_steps=planning)
-        self.actor_optimiser = Adam(self.actor, lr=settings.actor_lr, decay_steps=planning)
-        self.register_buffer("walkers", self.packed.sample(settings.batch_size).observations.clone())
 
-    def solve(self, batch: Batch) -> Metrics:
-        basis, settings = self.basis, self.settings
-        models = ModelSet(basis, -math.log(1 - settings.level), (self.floor, max(self.range[1], 0.0)))
-        reference = self.given.table(0) if self.given else basis.behaviour
-        policy, worst = best_policy(models, settings.objective, reference, min(self.budget, TABLE_ROUNDS))
-        self.table.copy_(torch.from_numpy(policy))
-        self.worst.fill_(worst)
-        return {"value/worst": self.worst}
+class WorstModel(PolicyObjective):
+    def __init__(self, problem: TrainingProblem, settings: ModelBasedSettings, reference: Target | None) -> None:
+        super().__init__(problem, settings)
+        self.reference = reference
 
-    def stage(self, step: int) -> Update:
-        return self.fit_models if not self.exact and step < self.fitting else super().stage(step)
+    def closed_form(self, basis: Basis, rounds: int) -> ClosedFormPolicy:
+        problem, settings, table = self.problem, self.settings, basis.as_table()
+        if settings.regularisation:
+            raise ValueError("regularisation needs an actor, and a table has none: use objective=relative")
+        models = ModelSet(table, -math.log(1 - settings.level), (problem.floor, max(problem.range[1], 0.0)))
+        reference = table.behaviour
+        if self.reference is not None:
+            given = TargetPolicy(self.reference, problem.codec.every_state(), problem.codec).table(0)
+            reference = np.resize(given, table.shape)
+        probs, self.worst = best_policy(models, settings.objective, reference, min(rounds, TABLE_ROUNDS))
+        policy = basis.softmax_policy(logits(probs)[None], output="last", seed=settings.seed)
+        return ClosedFormPolicy(policy, {"value/worst": self.worst})
 
-    def after(self, done: int) -> None:
-        if not self.exact and done <= self.fitting:
-            track(self.reference, self.actor, 1.0)
+    def descend(self, networks: Networks, run: Run) -> None:
+        problem, settings, fitting = self.problem, self.settings, math.ceil(FITTING_SHARE * run.steps)
+        if not networks.has_hidden_layers:
+            raise ValueError("the pessimistic linear model is PSPI's linear programme: use pspi, or net=mlp")
+        if settings.objective == "regret":
+            raise ValueError("objective=regret needs a table: use absolute or relative")
+        self.given = None
+        if self.reference is not None:
+            self.given = TargetPolicy(self.reference, networks.packed.layout.states(), problem.codec, problem.device)
+        self.dynamics, self.actor = networks.dynamics(settings.members), networks.actor("actor", layer_norm=True)
+        self.clone, trained = networks.target("reference", self.actor), (self.dynamics, self.actor)
+        self.model_optimiser = networks.adam("model_optimiser", *trained, lr=settings.model_lr, decay_steps=fitting)
+        self.critic, planning = networks.critic("critic"), max(run.steps - fitting, 1)
+        self.target = networks.target("target", self.critic)
+        self.optimiser = networks.adam("optimiser", self.critic, lr=settings.lr, decay_steps=planning)
+        self.actor_optimiser = networks.adam("actor_optimiser", self.actor, lr=settings.actor_lr, decay_steps=planning)
+        self.imagined = run.keep("imagined_states", networks.packed.sample(settings.batch_size).observations.clone())
+        run.result, run.compile_from = NetworkPolicy(problem, self.actor, self.critic), 6_000
+
+        run.update(self.fit_models, fitting, total=fitting)
+        soft_update(self.clone, self.actor, 1.0)
+        run.update(self.update, planning, total=planning)
 
     def fit_models(self, batch: Batch) -> Metrics:
         """The actor starts as a clone of the reference."""
         actions = self.given.draw(batch.rows)[0] if self.given else batch.actions
-        model_loss, clone_loss = (
-            self.dynamics.loss(batch),
-            self.actor(batch.observations).miss(actions, mean=True).mean(),
-        )
-        self.fitter.minimise(model_loss + clone_loss)
+        model_loss = self.dynamics.loss(self.problem.untimed.sample(len(actions)) if self.problem.horizon else batch)
+        clone_loss = self.actor(batch.observations).bc_loss(actions, mean=True).mean()
+        self.model_optimiser.minimise(model_loss + clone_loss)
         return {"loss/model": model_loss.detach(), "loss/clone": clone_loss.detach()}
 
     def update(self, batch: Batch) -> Metrics:
         """The critic learns from the logged step, and from imagined ones at logged states and a few steps on."""
-        settings = self.settings
+        settings, bounds = self.settings, self.problem.bounds
         with torch.no_grad():
-            states = torch.where(self._coins(RESTART), batch.observations, self.walkers)
+            states = torch.where(self._coins(RESTART), batch.observations, self.imagined)
             own, signs = self._explore(states)
-            step = self.dynamics(states, own[None])
-            self.walkers.copy_(torch.where(step.discounts[0, :, None] > 0.5, step.next_observations[0], states))
+            step = self.dynamics.timed_step(states, own[None], self.problem.codec)
+            self.imagined.copy_(torch.where(step.discounts[0, :, None] > 0.5, step.next_observations[0], states))
             following = torch.cat([batch.next_observations, step.next_observations.flatten(0, 1)])
-            values = (
-                self.target(following, self.actor(following).mode()).view(-1, len(states)).clamp(self.low, self.high)
-            )
+            values = self.target(following, self.actor(following).mode()).view(-1, len(states)).clamp(*bounds)
             backups = td_target(step.rewards, step.discounts, values[1:])
             imagined = backups.mean(0) + signs * settings.caution * backups.std(0, correction=0)
-            targets = torch.cat(
-                [td_target(batch.rewards, batch.discounts, values[0]), imagined.clamp(self.low, self.high)]
-            )
+            targets = torch.cat([td_target(batch.rewards, batch.discounts, values[0]), imagined.clamp(*bounds)])
         values = self.critic(torch.cat([batch.observations, states]), torch.cat([batch.actions, own]))
         critic_loss = self.optimiser.minimise(regression_loss(values, targets))
-        track(self.target, self.critic, settings.target_rate)
+        soft_update(self.target, self.critic, settings.target_rate)
 
         pi = self.actor(states)
         if isinstance(pi, Categorical):
@@ -159,17 +154,9 @@ class ModelBased(Learner):
         else:
             loss = improvement_loss(self.critic(states, pi.mean), values[:, len(states) :])
         if settings.regularisation:
-            loss = loss + settings.regularisation * self.actor(batch.observations).miss(batch.actions, mean=True).mean()
+            distance = self.actor(batch.observations).bc_loss(batch.actions, mean=True).mean()
+            loss = loss + settings.regularisation * distance
         return {"loss/critic": critic_loss, "loss/actor": self.actor_optimiser.minimise(loss)}
-
-    def product(self) -> Policy:
-        if self.exact:
-            scores = self.basis.table(logits(self.table.numpy()))[None]
-            return self.basis.scored(scores, output="last", seed=self.settings.seed)
-        return super().product()
-
-    def curves(self, product: Policy) -> dict[str, float]:
-        return {} if self.exact else super().curves(product)
 
     def _explore(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """Actions near the actor's or the reference's, and which way the worst model errs on each.
@@ -177,12 +164,12 @@ class ModelBased(Learner):
         For the relative objective it flatters the reference, so where the two agree the errors cancel.
         """
         theirs = self._coins(0.5)
-        actions = torch.where(theirs, self.reference(states).mode(), self.actor(states).mode())
-        if self.discrete:
-            actions = Categorical(torch.rand(actions.shape, device=self.device) + 0.3 * actions).mode()
+        actions = torch.where(theirs, self.clone(states).mode(), self.actor(states).mode())
+        if self.problem.discrete:
+            actions = Categorical(torch.rand(actions.shape, device=states.device) + 0.3 * actions).mode()
         else:
-            actions = (actions + EXPLORATION * torch.randn(actions.shape, device=self.device)).clamp(-1, 1)
+            actions = (actions + EXPLORATION * torch.randn(actions.shape, device=states.device)).clamp(-1, 1)
         return actions, torch.where(theirs[:, 0] & (self.settings.objective == "relative"), 1.0, -1.0)
 
-    def _coins(self, chance: float) -> Tensor:
-        return torch.rand(self.settings.batch_size, 1, device=self.device) < chance
+    def _coins(self, probability: float) -> Tensor:
+        return torch.rand(self.settings.batch_size, 1, device=self.problem.device) < probability

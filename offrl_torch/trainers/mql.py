@@ -1,35 +1,46 @@
 """Minimax Q-learning (survey, section 6.1): the critic whose Bellman errors no weight function can pick out."""
 
+from typing import Literal
+
+from offrl_torch.base.estimator import Estimator
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.optimiser import Adam
+from offrl_torch.engine.settings import Checked
+from offrl_torch.function_classes.networks import Networks
+from offrl_torch.nets.kernel import Kernel
 from offrl_torch.nets.roles import Critic
 from offrl_torch.objectives.weights import kernel_loss
-from offrl_torch.trainers.brm import BRMEstimator, BRMEstimatorSettings
-from offrl_torch.trainers.weighting import Discriminated, DiscriminatorSettings, Kernel
+from offrl_torch.policies.target import TargetPolicy
+from offrl_torch.trainers.brm_estimator import BellmanResidual, BRMEstimatorSettings
+
+
+class DiscriminatorSettings(Checked):
+    discriminator: Literal["neural", "kernel"]
+    """A second network, or the unit ball of a mixture of Gaussian kernels, through random features."""
 
 
 class MQLSettings(DiscriminatorSettings, BRMEstimatorSettings):
     pass
 
 
-class MQL(Discriminated, BRMEstimator):
-    """Over networks of root mean square 1, the best weights are the expected errors, and the loss is BRM's."""
+class WeightedResidual(BellmanResidual):
+    """max_w E[w·δ]². Over networks of root mean square 1, the best w is the expected error, and the loss is BRM's."""
 
-    schema = MQLSettings
-    settings: MQLSettings
-
-    def build_networks(self) -> list[Critic]:
-        self.kernel = Kernel(self) if self.settings.discriminator == "kernel" else None
-        if not self.kernel:
-            return super().build_networks()
-        self.critic = self.blank_critic()
-        self.optimiser = Adam(self.critic, lr=self.settings.lr, decay_steps=self.steps)
+    def build(self, networks: Networks, policy: TargetPolicy) -> list[Critic]:
+        if self.settings.discriminator == "neural":
+            return super().build(networks, policy)
+        self.kernel = Kernel(self.problem.codec, self.settings.seed, self.problem.device)
+        self.pi, self.critic, self.more_layers = policy, networks.critic("critic"), (self.kernel.layer,)
+        self.optimiser = networks.adam("optimiser", self.critic, lr=self.settings.lr, decay_steps=networks.run.steps)
         return [self.critic]
 
     def update(self, batch: Batch) -> Metrics:
-        if not self.kernel:
+        if self.settings.discriminator == "neural":
             return super().update(batch)
         pair = batch.observations, batch.actions
-        errors = self.backups(self.critic, batch, self.draw(batch.rows + 1)) - self.critic(*pair)
+        errors = self.backups(self.critic, batch, self.pi.draw_last(batch.rows + 1)) - self.critic(*pair)
         return {"loss/critic": self.optimiser.minimise(kernel_loss(self.kernel(*pair) * errors.T))}
+
+
+class MQL(Estimator):
+    algo, schema, objective = "mql", MQLSettings, WeightedResidual

@@ -1,107 +1,103 @@
 """PRO-RL (Zhan et al., 2022; survey, section 6.3): the regularised linear programme for the best occupancy,
 
-    min over v, max over w ≥ 0, of E_d0[v]/span + E_μ[w·(r + γ·v(s′) − v(s)) − α·(w − 1)²/2].
+    min over v, max over w ≥ 0, of E_d0[v]/H + E_μ[w·(r + γ·v(s′) − v(s)) − α·(w − 1)²/2],
 
-The policy is the logged actions, cloned with the weights w. No policy is ever evaluated.
+where H is the effective horizon. The policy is the logged actions, cloned with the weights w.
 """
 
 from typing import Annotated, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
+from offrl_torch.base.trainer import LINEAR, Learner
 from offrl_torch.data.packed import Batch
 from offrl_torch.data.units import step_noise
 from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.settings import LearnerSettings, Share, Widths
-from offrl_torch.engine.trainer import Learner
+from offrl_torch.engine.problem import TrainingProblem
+from offrl_torch.engine.run import Run
+from offrl_torch.engine.settings import LearnerSettings, Share
+from offrl_torch.function_classes.choice import FunctionClass
+from offrl_torch.function_classes.networks import Networks
+from offrl_torch.linear.basis import Basis
 from offrl_torch.linear.flows import regularised_weights
-from offrl_torch.nets.ensembles import frozen_copy, track
-from offrl_torch.nets.policy import Policy
+from offrl_torch.nets.ensembles import soft_update
+from offrl_torch.nets.policy import Output
 from offrl_torch.objectives.bellman import minimax_bellman_loss, regression_loss, td_target
-from offrl_torch.objectives.weights import best_weights, flow_violation, health
+from offrl_torch.objectives.weights import best_weights, flow_violation, weight_curves
+from offrl_torch.policies.trained import ClosedFormPolicy, NetworkPolicy
+from offrl_torch.solvers.direct import PolicyObjective, solve
 
 START_BATCH = 64
 WEIGHT_CAP = 100.0
-LINEAR_ROUNDS = 500
 
 
 class PRORLSettings(LearnerSettings):
-    steps: PositiveInt = 15_000
-    hidden: Widths = (128, 128)
-    alpha: PositiveFloat = 0.1
-    """The price of moving away from the logged occupancy, in units of the noise of one step's return."""
-    output: Literal["greedy", "last"] = "greedy"
+    alpha: PositiveFloat
+    """The price of moving away from the logged occupancy, in standard deviations of one step's Bellman target."""
+    output: Literal["greedy", "last"]
     """The clone's most likely action, or with discrete actions samples of it."""
-    lr: PositiveFloat = 1e-3
+    lr: PositiveFloat
     """The first learning rate of every network. It falls to 0."""
-    correction: Annotated[float, Field(ge=0, le=1)] = 0.8
-    """The weight of the gradient's term at the next state: 1 is exact but slow."""
-    target_rate: Share = 0.05
+    correction: Annotated[float, Field(ge=0, le=1)]
+    """The weight of the gradient's term at the next state: 1 is unbiased but slow."""
+    target_rate: Share
     """How far the target values move in an update."""
 
 
 class PRORL(Learner):
-    schema = PRORLSettings
-    settings: PRORLSettings
-    closed_forms = ("tabular", "linear")
-    in_returns = True
-    theta: Tensor
+    algo, schema, closed_forms, scales_returns = "prorl", PRORLSettings, LINEAR, True
 
-    def build(self) -> None:
-        settings = self.settings
-        self.alpha = settings.alpha * step_noise(self.data, settings.gamma)  # in reward units
-        if self.exact:
-            self.basis = self.make_basis()
-            self.register_buffer("theta", torch.zeros(self.basis.size, dtype=torch.float64))
-            return
-        self.value, self.advantage = self.network(1, layer_norm=True), self.blank_critic()
-        self.actor = self.make_actor(layer_norm=True)
-        self.value.scale_outputs(0.0)
-        self.target = frozen_copy(self.value)
-        self.optimiser = Adam(self.value, self.advantage, self.actor, lr=settings.lr, decay_steps=self.steps)
+    def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
+        self.objective = RegularisedLP(problem, self.settings)
+        solve(function_class, self.objective)
 
-    def solve(self, batch: Batch) -> Metrics:
-        rounds = self.budget if self.tabular else min(self.budget, LINEAR_ROUNDS)
-        weights = regularised_weights(self.basis, self.alpha, self.span, self.floor, rounds)
-        self.theta.copy_(torch.from_numpy(self.basis.clone(weights if weights.any() else np.ones_like(weights))))
-        return {}
 
-    def update(self, batch: Batch) -> Metrics:
-        alpha, kept = self.alpha / self.units.scale, self.settings.correction
-        values, starts = self.value(batch.observations)[..., 0], self.packed.sample_starts(START_BATCH)
-        targets, backups = (self._backups(net, batch) for net in (self.target, self.value))
-        advantages = self.advantage(batch.observations, batch.actions)
-        weights = self._weights(advantages.detach())
-        answered = alpha * (weights - 1)  # the part of the expected advantage that the bounds let w answer
-        flow = flow_violation(self.value(starts.observations), torch.ones(()), backups - values, self.span)
-        bellman = minimax_bellman_loss(values, targets - (advantages - answered), backups, -kept * answered)
-        advantage_loss = regression_loss(advantages, targets - values)
-        actor_loss = (weights * self.actor(batch.observations).miss(batch.actions)).mean()
-        self.optimiser.minimise(alpha * flow + bellman / 2 + advantage_loss + actor_loss)
-        track(self.target, self.value, self.settings.target_rate)
-        return {"loss/helper": advantage_loss.detach(), "loss/actor": actor_loss.detach()}
+class RegularisedLP(PolicyObjective):
+    def __init__(self, problem: TrainingProblem, settings: PRORLSettings) -> None:
+        super().__init__(problem, settings)
+        self.alpha = settings.alpha * step_noise(problem.data, problem.gamma)  # in reward units
+        self.output: Output = settings.output if problem.discrete else "greedy"
 
-    def product(self) -> Policy:
-        output = self.settings.output if self.discrete else "greedy"
-        if self.exact:
-            return self.basis.policy(self.theta.numpy()[None], output=output, seed=self.settings.seed)
-        return Policy(self.codec, self.actor.net, output, self.settings.seed)
+    def closed_form(self, basis: Basis, rounds: int) -> ClosedFormPolicy:
+        weights = regularised_weights(basis, self.alpha, self.problem.effective_horizon, self.problem.floor, rounds)
+        theta = basis.clone(weights if weights.any() else np.ones_like(weights))
+        return ClosedFormPolicy(basis.policy(theta[None], output=self.output, seed=self.settings.seed))
 
-    def curves(self, product: Policy) -> dict[str, float]:
-        if self.exact:
-            return {}
-        batch, starts = self.packed.spread(self.packed.rows), self.packed.spread(self.packed.start_rows)
-        errors = self._backups(self.value, batch) - self.value(batch.observations)[..., 0]
-        weights = self._weights(self.advantage(batch.observations, batch.actions))
-        start = {"value/start": self.units.decode(float(self.value(starts.observations).mean()))}
-        return super().curves(product) | health(weights, self.units.scale * errors) | start
+    def descend(self, networks: Networks, run: Run) -> None:
+        problem, settings, packed = self.problem, self.settings, networks.packed
+        v, advantage = networks.network("value", 1, layer_norm=True, zero=True), networks.critic("advantage")
+        actor, target = networks.actor("actor", layer_norm=True), networks.target("target", v)
+        optimiser = networks.adam("optimiser", v, advantage, actor, lr=settings.lr, decay_steps=run.steps)
+        alpha, horizon = self.alpha / problem.units.scale, problem.effective_horizon
 
-    def _backups(self, value: nn.Module, batch: Batch) -> Tensor:
-        return td_target(batch.rewards, batch.discounts, value(batch.next_observations)[..., 0])
+        def backup(net: nn.Module, batch: Batch) -> Tensor:
+            return td_target(batch.rewards, batch.discounts, net(batch.next_observations)[..., 0])
 
-    def _weights(self, advantages: Tensor) -> Tensor:
-        return best_weights(advantages, 1.0, self.alpha / self.units.scale, WEIGHT_CAP)
+        def update(batch: Batch) -> Metrics:
+            values, starts = v(batch.observations)[..., 0], packed.sample_starts(START_BATCH)
+            targets, backups = backup(target, batch), backup(v, batch)
+            advantages = advantage(batch.observations, batch.actions)
+            weights = best_weights(advantages.detach(), 1.0, alpha, WEIGHT_CAP)
+            answered = alpha * (weights - 1)  # the part of the expected advantage that the bounds let w answer
+            flow = flow_violation(v(starts.observations), torch.ones(()), backups - values, horizon)
+            targets_left = targets - (advantages - answered)
+            bellman = minimax_bellman_loss(values, targets_left, backups, -settings.correction * answered)
+            advantage_loss = regression_loss(advantages, targets - values)
+            actor_loss = (weights * actor(batch.observations).bc_loss(batch.actions)).mean()
+            optimiser.minimise(alpha * flow + bellman / 2 + advantage_loss + actor_loss)
+            soft_update(target, v, settings.target_rate)
+            return {"loss/helper": advantage_loss.detach(), "loss/actor": actor_loss.detach()}
+
+        def curves() -> dict[str, float]:
+            batch, starts = packed.spread(packed.rows), packed.spread(packed.start_rows)
+            errors = problem.units.scale * (backup(v, batch) - v(batch.observations)[..., 0])
+            weights = best_weights(advantage(batch.observations, batch.actions), 1.0, alpha, WEIGHT_CAP)
+            start = problem.units.decode(float(v(starts.observations).mean()))
+            return weight_curves(weights, errors) | {"value/start": start}
+
+        run.result = policy = NetworkPolicy(problem, actor, output=self.output, seed=settings.seed)
+        policy.more_curves = curves
+        run.update(update, run.steps)

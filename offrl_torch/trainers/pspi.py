@@ -1,65 +1,67 @@
 """Pessimistic soft policy iteration (survey, section 4.4).
 
-Each round's critic is the least kind to the current policy among those that fit the data: it minimises the
-Lagrangian of Eq 40, β·(pessimism term) + ½·Ê(f; π_k).
+Each round takes the most pessimistic critic of the current policy among those that fit the data, and then a mirror
+step against it.
 """
 
 import math
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from offrl_torch.base.trainer import LINEAR, Learner
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.settings import Defaults
-from offrl_torch.linear.pessimism import Penalty, lagrangian
-from offrl_torch.nets.ensembles import track
+from offrl_torch.engine.problem import TrainingProblem
+from offrl_torch.engine.run import Run
+from offrl_torch.function_classes.choice import FunctionClass
+from offrl_torch.linear.basis import Basis
+from offrl_torch.linear.pessimism import lagrangian, pessimistic_critic
 from offrl_torch.objectives.bellman import minimax_bellman_loss, regression_loss
 from offrl_torch.objectives.pessimism import absolute_pessimism
-from offrl_torch.trainers.minimax_iteration import MinimaxIteration, MinimaxSettings
+from offrl_torch.solvers.pessimistic import CriticObjective, NetworkCritic, PessimisticSettings, critic_and_policy
 
 
-class PSPISettings(MinimaxSettings):
-    pessimism: Literal["relative", "absolute"] = "relative"
-    """What the critic minimises: the policy's lead over the logged one, or its value at the start states."""
-    beta: NonNegativeFloat = 0.5
-    """The weight of pessimism, in units of the spread of logged returns over the square root of the data's size."""
+class PSPISettings(PessimisticSettings):
+    pessimism: Literal["relative", "absolute"]
+    """What the critic minimises: the policy's advantage over the logged actions, or its value at the start states."""
+    beta: NonNegativeFloat
+    """The weight of pessimism, in standard deviations of the logged returns over √n, for n transitions."""
 
 
-class PSPI(MinimaxIteration):
-    schema = PSPISettings
-    settings: PSPISettings
-    defaults: ClassVar[Defaults] = MinimaxIteration.defaults | {
-        "actor": {"start": "best", "steps": 24_000, "eta": 0.08, "beta": 20.0}
-    }
+class PSPI(Learner):
+    algo, schema, closed_forms, scales_returns = "pspi", PSPISettings, LINEAR, True
 
-    def build(self) -> None:
-        super().build()
-        self.beta = self.settings.beta / math.sqrt(len(self.data))
+    def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
+        critic, policy = critic_and_policy(function_class, PessimisticBellman(problem, self.settings))
+        for _ in policy.rounds():
+            f = critic.fit()  # Eq 40, for π_k
+            policy.step(f)  # π_{k+1} ∝ π_k·exp(η·f)
 
-    def programme(self, policy: np.ndarray) -> tuple[np.ndarray, Penalty]:
-        relative = self.settings.pessimism == "relative"
-        direction = self.basis.lead(policy) if relative else self.basis.start(policy) / self.span
-        return direction, lagrangian(self.beta * self.units.scale)
 
-    def update(self, batch: Batch) -> Metrics:
-        values, pessimism = self._values_and_pessimism(batch)
-        targets, backups = self.backups(batch)
-        expected_errors = self.helper(batch.observations, batch.actions)
-        bellman = minimax_bellman_loss(values, targets, backups, self.settings.correction * expected_errors)
-        helper_loss = regression_loss(expected_errors, values - targets)
-        self.optimiser.minimise(self.beta * pessimism + bellman / 2 + helper_loss)
-        track(self.target, self.critic, self.settings.target_rate)
-        return {
-            "loss/critic": bellman.detach(),
-            "loss/pessimism": pessimism.detach(),
-            "loss/helper": helper_loss.detach(),
-        }
+class PessimisticBellman(CriticObjective):
+    """The Lagrangian of Eq 40: β·(pessimism term) + ½·Ê(f; π)."""
 
-    def _values_and_pessimism(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def closed_form(self, basis: Basis, policy: np.ndarray) -> np.ndarray:
+        problem, relative = self.problem, self.settings.pessimism == "relative"
+        term = basis.advantage(policy) if relative else basis.start(policy) / problem.effective_horizon
+        return pessimistic_critic(basis, policy, term, lagrangian(self.beta * problem.units.scale), problem.floor)
+
+    def loss(self, f: NetworkCritic, batch: Batch) -> tuple[Tensor, Metrics]:
         if self.settings.pessimism == "relative":
-            return self.values_and_lead(batch)
-        pessimism = absolute_pessimism(self.start_values(self.packed.start_rows), self.span)
-        return self.critic(batch.observations, batch.actions), pessimism
+            values, pessimism = f.values_and_advantage(batch)
+        else:
+            pessimism = absolute_pessimism(f.start_values(f.packed.start_rows), self.problem.effective_horizon)
+            values = f.critic(batch.observations, batch.actions)
+        targets, backups = f.backups(batch)
+        expected_errors = f.auxiliary(batch.observations, batch.actions)
+        bellman = minimax_bellman_loss(values, targets, backups, self.settings.correction * expected_errors)
+        auxiliary = regression_loss(expected_errors, values - targets)
+        metrics = {"loss/critic": bellman, "loss/pessimism": pessimism, "loss/helper": auxiliary}
+        return self.beta * pessimism + bellman / 2 + auxiliary, metrics
+
+    @property
+    def beta(self) -> float:
+        return self.settings.beta / math.sqrt(len(self.problem.data))

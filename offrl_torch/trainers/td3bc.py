@@ -4,49 +4,65 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from offrl_torch.base.trainer import Learner
 from offrl_torch.data.packed import Batch
 from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.optimiser import Adam
+from offrl_torch.engine.problem import TrainingProblem
+from offrl_torch.engine.run import Run
 from offrl_torch.engine.settings import LearnerSettings, Share
-from offrl_torch.engine.trainer import Learner, Update
+from offrl_torch.function_classes.networks import Networks
 from offrl_torch.nets.distributions import action_distance
-from offrl_torch.nets.ensembles import frozen_copy, track
+from offrl_torch.nets.ensembles import soft_update
 from offrl_torch.objectives.baselines import regularised_actor_loss
 from offrl_torch.objectives.bellman import regression_loss, td_target
+from offrl_torch.policies.trained import NetworkPolicy
 
 
 class TD3Settings(LearnerSettings):
-    lr: PositiveFloat = 3e-4
+    lr: PositiveFloat
     """The learning rate of the actor and the critics."""
-    target_rate: Share = 0.005
+    target_rate: Share
     """How far the target networks move at each actor step."""
-    target_noise: NonNegativeFloat = 0.2
+    target_noise: NonNegativeFloat
     """The noise on continuous target actions, in half ranges."""
-    noise_clip: NonNegativeFloat = 0.5
+    noise_clip: NonNegativeFloat
     """The limit of that noise."""
-    actor_every: PositiveInt = 2
+    actor_every: PositiveInt
     """Critic steps for each actor step."""
 
 
-class TD3(Learner):
-    """Twin critics, a delayed actor and target networks. A subclass says how it keeps to the data."""
+class TD3BCSettings(TD3Settings):
+    alpha: PositiveFloat
+    """The weight of the critic against cloning."""
 
-    settings: TD3Settings
-    layer_norm = False
 
-    def build(self) -> None:
-        self.actor, self.critic = self.make_actor(), self.make_critic(members=2, layer_norm=self.layer_norm)
-        self.target_actor, self.target = frozen_copy(self.actor), frozen_copy(self.critic)
-        self.actor_optimiser = Adam(self.actor, lr=self.settings.lr)
-        self.critic_optimiser = Adam(self.critic, lr=self.settings.lr)
+class TD3BC(Learner):
+    algo, schema, matches_in_bf16 = "td3bc", TD3BCSettings, True
 
-    def stage(self, step: int) -> Update:
-        return self.update_critic if (step + 1) % self.settings.actor_every else self.update
+    def train(self, problem: TrainingProblem, networks: Networks, run: Run) -> None:
+        TD3(networks, layer_norm=False).fit(run)
+
+
+class TD3:
+    """Twin critics, a delayed actor and target networks."""
+
+    def __init__(self, networks: Networks, layer_norm: bool) -> None:
+        self.problem, self.settings, self.actor = networks.problem, networks.settings, networks.actor("actor")
+        self.critic = networks.critic("critic", members=2, zero=False, layer_norm=layer_norm)
+        self.target_actor = networks.target("target_actor", self.actor)
+        self.target = networks.target("target", self.critic)
+        self.actor_optimiser = networks.adam("actor_optimiser", self.actor, lr=self.settings.lr)
+        self.critic_optimiser = networks.adam("critic_optimiser", self.critic, lr=self.settings.lr)
+
+    def fit(self, run: Run) -> None:
+        run.result, every = NetworkPolicy(self.problem, self.actor, self.critic), self.settings.actor_every
+        while run.done < run.steps:
+            run.update(self.update_critic, every - 1, total=run.steps - run.steps // every)
+            run.update(self.update, total=run.steps // every)
 
     def update_critic(self, batch: Batch) -> Metrics:
-        settings = self.settings
-        actions = self.target_actor(batch.next_observations).mean
-        if not self.discrete:
+        settings, actions = self.settings, self.target_actor(batch.next_observations).mean
+        if not self.problem.discrete:
             noise = settings.target_noise * torch.randn(actions.shape, device=actions.device)
             actions = (actions + noise.clamp(-settings.noise_clip, settings.noise_clip)).clamp(-1, 1)
         targets = td_target(batch.rewards, batch.discounts, self.next_values(batch, actions))
@@ -56,28 +72,14 @@ class TD3(Learner):
     def update(self, batch: Batch) -> Metrics:
         metrics = self.update_critic(batch)
         loss = self.actor_optimiser.minimise(self.actor_loss(batch, self.actor(batch.observations).mean))
-        track(self.target, self.critic, self.settings.target_rate)
-        track(self.target_actor, self.actor, self.settings.target_rate)
+        soft_update(self.target, self.critic, self.settings.target_rate)
+        soft_update(self.target_actor, self.actor, self.settings.target_rate)
         return metrics | {"loss/actor": loss}
 
     def next_values(self, batch: Batch, actions: Tensor) -> Tensor:
         return self.target(batch.next_observations, actions).amin(0)
 
     def actor_loss(self, batch: Batch, actions: Tensor) -> Tensor:
-        raise NotImplementedError
-
-
-class TD3BCSettings(TD3Settings):
-    alpha: PositiveFloat = 2.5
-    """The weight of the critic against cloning."""
-
-
-class TD3BC(TD3):
-    schema = TD3BCSettings
-    settings: TD3BCSettings
-    matches_in_bf16 = True
-
-    def actor_loss(self, batch: Batch, actions: Tensor) -> Tensor:
         values, alpha = self.critic(batch.observations, actions, members=1), self.settings.alpha
-        weight = 1 / (alpha * self.codec.action_size)  # the paper averages the distance over dimensions
+        weight = 1 / (alpha * actions.shape[-1])  # the paper averages the distance over dimensions
         return alpha * regularised_actor_loss(values, action_distance(actions, batch.actions), weight)

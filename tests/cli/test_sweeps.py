@@ -81,8 +81,8 @@ def test_workers_map_one_copy_of_the_data(tmp_path):
             (trainer := offrl.BC(data, seed=seed, device="cpu")).fit(1)
         addresses = (
             data.observations.ctypes.data,
-            trainer.data.observations.ctypes.data,
-            trainer.packed.matrix.data_ptr(),
+            trainer.problem.data.observations.ctypes.data,
+            trainer.problem.packed.matrix.data_ptr(),
         )
         files.append([Path(mapped_file(address)) for address in addresses])
     assert files[0] == files[1]

@@ -124,9 +124,11 @@ def test_images_stay_bytes_and_convert_exactly(shape):
     np.testing.assert_array_equal(back.next_observations, frames[1:])
     trainer = offrl.TD3BC(back, hidden=(8,), batch_size=4, device="cpu")
     assert trainer.fit(2).net.shape.image == shape
-    batch = trainer.packed.batch(trainer.packed.rows)
-    np.testing.assert_allclose(batch.next_observations, trainer.codec.encode_observations(frames[1:]), atol=1e-5)
-    assert trainer.packed.pixels.nbytes == frames.nbytes
+    batch = trainer.problem.packed.batch(trainer.problem.packed.rows)
+    np.testing.assert_allclose(
+        batch.next_observations, trainer.problem.codec.encode_observations(frames[1:]), atol=1e-5
+    )
+    assert trainer.problem.packed.pixels.nbytes == frames.nbytes
 
 
 def test_a_cnn_finds_the_dot_and_its_policy_is_judged():
@@ -169,5 +171,5 @@ def test_streaming_from_the_host_gives_the_same_run(monkeypatch, device):
     held.fit(20)
     monkeypatch.setattr(packed, "room", lambda device: 0)
     streamed.fit(20)
-    assert (streamed.packed.streamed, streamed.packed.matrix.device.type) == (True, "cpu")
+    assert (streamed.problem.packed.streamed, streamed.problem.packed.matrix.device.type) == (True, "cpu")
     assert same_weights(streamed, held)

@@ -3,16 +3,18 @@
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
-from tasks import SMALL, detour, same_weights
+from tasks import SMALL, detour, same_weights, state
 
 import offrl_torch as offrl
 from offrl_torch.engine import acceleration, tracing
-from offrl_torch.engine.loop import Hooks
+from offrl_torch.engine.run import Hooks, Run
 
 ROUNDS = ["PSPI", "ATAC", "BiLevel", "MIS"]
 ESTIMATORS = ["FQE", "BRMEstimator", "MQL", "MWL", "DICE", "ModelEstimator"]
@@ -34,22 +36,19 @@ def trained(name, discrete=False, **settings):
     return trainer
 
 
-def idle(batch):
-    return {}
-
-
 def assert_same_training(fast, plain, tolerance=0.02):
     """Compares how far each network moved. Adam magnifies the rounding of gradients near 0, so norms are compared."""
-    start = make(type(plain).__name__, plain.discrete, **plain.settings.model_dump())
-    start.stage = lambda step: idle
-    start.fit(12)
-    for name, module in plain.named_children():
-        if list(module.parameters()):
-            ours, theirs, first = (
-                torch.nn.utils.parameters_to_vector(getattr(trainer, name).parameters())
-                for trainer in (fast, plain, start)
-            )
-            assert (ours - theirs).norm() <= tolerance * (theirs - first).norm(), name
+    start = make(type(plain).__name__, plain.problem.discrete, **plain.settings.model_dump())
+    with patch.object(Run, "_prepare", lambda *given: dict):
+        start.fit(12)
+    networks = defaultdict(list)
+    for key, tensor in state(plain).items():
+        if isinstance(tensor, torch.nn.Parameter):
+            networks[key.partition(".")[0]].append(key)
+    assert networks
+    for name, keys in networks.items():
+        ours, theirs, first = (torch.cat([state(each)[key].flatten() for key in keys]) for each in (fast, plain, start))
+        assert (ours - theirs).norm() <= tolerance * (theirs - first).norm(), name
 
 
 @pytest.fixture
@@ -97,7 +96,7 @@ def test_bf16_is_close_to_fp32_and_stores_fp32(monkeypatch):
     fast, plain = trained("TD3BC", precision="bf16", compile=True), trained("TD3BC")
     assert_same_training(fast, plain, tolerance=0.1)
     assert not same_weights(fast, plain)
-    assert {weight.dtype for weight in fast.state_dict().values()} == {torch.float32}
+    assert {weight.dtype for weight in state(fast).values()} == {torch.float32}
 
 
 @pytest.mark.parametrize(
@@ -105,19 +104,20 @@ def test_bf16_is_close_to_fp32_and_stores_fp32(monkeypatch):
     [("TD3BC", 256, True, True), ("TD3BC", 256, False, False), ("TD3BC", 64, True, False), ("FQE", 256, True, False)],
 )
 def test_bf16_is_the_default_only_where_it_was_shown_to_match(monkeypatch, name, width, capable, chosen):
-    monkeypatch.setattr("offrl_torch.engine.trainer.cpu_has_bf16", lambda: capable)
-    assert make(name, hidden=(width, width), precision="auto").bf16 == chosen
+    monkeypatch.setattr("offrl_torch.function_classes.networks.cpu_has_bf16", lambda: capable)
+    (trainer := make(name, hidden=(width, width), precision="auto")).fit(1)
+    assert trainer.run.result.critic.net.bf16 == chosen
 
 
 def test_only_long_runs_compile(monkeypatch):
     compiled = []
     monkeypatch.setattr(acceleration, "_compiled", lambda step, *_: compiled.append(step) or step)
-    monkeypatch.setattr(offrl.BC, "compile_from", 20)
-    make("BC", hidden=(256, 256), batch_size=256).fit(19)
+    monkeypatch.setattr(Run, "compile_from", 20)
+    make("IQL", hidden=(256, 256), batch_size=256).fit(19)
     assert not compiled
-    make("BC", hidden=(256, 256), batch_size=256).fit(20)
+    make("IQL", hidden=(256, 256), batch_size=256).fit(20)
     assert len(compiled) == 1
-    monkeypatch.setattr(offrl.PSPI, "compile_from", 40)
+    monkeypatch.setattr(Run, "compile_from", 40)
     make("PSPI", hidden=(256, 256), batch_size=256, start="logged", rounds=2).fit(40)
     assert len(compiled) == 2  # the critic's 28 updates, and neither the 4 of cloning nor the actor's 8
 
@@ -126,15 +126,16 @@ def test_without_a_compiler_it_runs_the_plain_update(tmp_path):
     script = f"""
 import pytest, offrl_torch as offrl
 from tasks import *
-offrl.BC.compile_from = 1
+from offrl_torch.engine.run import Run
+Run.compile_from = 1
 with pytest.warns(UserWarning, match="without compiling"):
-    offrl.BC(detour(False), **SMALL).fit(5).save({str(tmp_path / "policy")!r})
+    offrl.IQL(detour(False), **SMALL).fit(5).save({str(tmp_path / "policy")!r})
 with pytest.raises(ValueError, match="compile=false"):
-    offrl.BC(detour(False), compile=True, **SMALL).fit(5)
+    offrl.IQL(detour(False), compile=True, **SMALL).fit(5)
 """
     changes = {"CXX": str(tmp_path / "absent"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
     subprocess.run([sys.executable, "-c", script], env=os.environ | changes, cwd=Path(__file__).parents[1], check=True)
-    assert same_weights(offrl.load_policy(tmp_path / "policy").net, offrl.BC(detour(False), **SMALL).fit(5).net)
+    assert same_weights(offrl.load_policy(tmp_path / "policy").net, offrl.IQL(detour(False), **SMALL).fit(5).net)
 
 
 @needs_cuda

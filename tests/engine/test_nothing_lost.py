@@ -12,7 +12,7 @@ from tasks import SMALL, detour, same_weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import offrl_torch as offrl
-from offrl_torch.engine.loop import Hooks
+from offrl_torch.engine.run import Hooks
 from offrl_torch.engine.run_folder import RunFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -48,7 +48,7 @@ def test_kill_9_at_random_moments_changes_no_weight_and_no_curve(tmp_path, discr
             break
         kills += 1
     assert (process.exitcode, kills > 0) == (0, True)
-    assert same_weights(offrl.load_policy(tmp_path / "run").net, whole.product().net)
+    assert same_weights(offrl.load_policy(tmp_path / "run").net, whole.output().net)
     assert curves(tmp_path / "run") == curves(tmp_path / "whole")
     assert not list(tmp_path.rglob("*.partial"))
 

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import offrl_torch as offrl
 from offrl_torch import storage
-from offrl_torch.engine.loop import Hooks
+from offrl_torch.engine.run import Hooks
 from offrl_torch.engine.run_folder import RunFolder
 
 DATA = detour(discrete=True, episodes=100)
@@ -29,14 +29,12 @@ def test_after_a_crash_resuming_gives_the_same_weights_and_each_curve_point_once
     whole, crashing = pspi(), pspi()
     whole.fit(100)
 
-    def stage(step):
-        if step == 47:
+    def crash(done):
+        if done == 47:
             raise RuntimeError("power cut")
-        return offrl.PSPI.stage(crashing, step)
 
-    crashing.stage = stage
     with pytest.raises(RuntimeError, match="power cut"):  # a monitor's random numbers do not change the run
-        crashing.fit(100, out=tmp_path, hooks=Hooks(monitor=lambda policy: {"noise": float(torch.rand(1))}))
+        crashing.fit(100, out=tmp_path, hooks=Hooks(updated=crash, monitor=lambda _: {"noise": float(torch.rand(1))}))
     assert offrl.load_policy(tmp_path).net.shape.members == 4  # the clone and three rounds, at step 40
     resumed = pspi()
     resumed.fit(100, out=tmp_path, resume=True)
@@ -115,13 +113,13 @@ def test_divergence_stops_the_run_and_is_not_saved(tmp_path):
 
 
 def test_a_critic_that_stays_far_out_of_range_stops_the_run_and_the_last_good_checkpoint_stays(tmp_path):
-    class Drifting(offrl.FQI):
-        def after(self, done):
-            if done > 41:
-                self.critic.net.bias2.data += 1e4
+    def drift(done):
+        if done > 41:
+            trainer.run.result.critic.net.bias2.data += 1e4
 
+    trainer = offrl.FQI(DATA, **SMALL)
     with pytest.raises(ValueError, match=r"by step 46: the critic's values .* outside the possible range.* Try"):
-        Drifting(DATA, **SMALL).fit(100, out=tmp_path)
+        trainer.fit(100, out=tmp_path, hooks=Hooks(updated=drift))
     assert RunFolder(tmp_path).checkpoints()[-1].name == "step-0000000040.safetensors"
 
 

@@ -8,7 +8,7 @@ from tasks import GAMMA, SMALL, always, as_box, follows, log_mdp, one_step, rand
 import offrl_torch as offrl
 from offrl_torch.envs import TabularMDP, random_mdp
 from offrl_torch.evaluation.estimate import METHODS
-from offrl_torch.evaluation.tournaments import bvft, lstd_tournament
+from offrl_torch.selection.tournaments import bvft, lstd_tournament
 
 MDP = random_mdp(seed=0)
 BEHAVIOUR, BEST = random_policy(MDP, 1), MDP.optimal_policy(GAMMA)
@@ -143,7 +143,7 @@ def test_groups_are_resampled_whole():
     assert alone.upper - alone.lower == np.ptp(logs(0).rewards)
     assert apart.upper - apart.lower < 0.2
     trainer = offrl.BC(logs(0))
-    assert len(set(trainer.data.groups)) == 32 == len(trainer.data) / 25
+    assert len(set(trainer.problem.data.groups)) == 32 == len(trainer.problem.data) / 25
 
 
 def noise(binary=False, seed=0):

@@ -61,4 +61,4 @@ def test_an_estimate_through_an_encoder():
 )
 def test_a_wrong_encoder_is_named(settings, message):
     with pytest.raises(ValueError, match=message):
-        offrl.BC(detour(True, episodes=50), **settings)
+        offrl.BC(detour(True, episodes=50), **settings).fit(1)

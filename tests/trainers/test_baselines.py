@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import brentq
-from tasks import SMALL, detour, one_step
+from tasks import SMALL, detour, one_step, state
 
 import offrl_torch as offrl
 
@@ -13,8 +13,10 @@ STATE, STATES = np.zeros(1), np.random.default_rng(0).normal(size=(1001, 1))
 
 
 def values(trainer, observation, actions):
-    encoded = torch.from_numpy(trainer.codec.encode_observations(np.array([observation] * len(actions))))
-    return trainer.units.decode(trainer.critic(encoded, torch.tensor(actions)).detach().mean(0).numpy())
+    encoded = torch.from_numpy(trainer.problem.codec.encode_observations(np.array([observation] * len(actions))))
+    return trainer.problem.units.decode(
+        trainer.run.result.critic(encoded, torch.tensor(actions)).detach().mean(0).numpy()
+    )
 
 
 @pytest.fixture(scope="module")
@@ -85,5 +87,8 @@ def test_cql_takes_the_same_step_whether_or_not_its_batch_is_split(monkeypatch):
     for pairs in (10**6, 31 * 50):  # parts of 50, 50 and 28 states
         monkeypatch.setattr("offrl_torch.trainers.cql.CPU_PAIRS", pairs)
         (trainer := offrl.CQL(detour(False, episodes=100), **SMALL)).fit(1)
-        moments.append(trainer.critic_optimiser.means)
+        moments.append(
+            {name: part for name, part in state(trainer).items() if name.startswith("critic_optimiser.mean")}
+        )
+    assert moments[0]
     torch.testing.assert_close(*moments)

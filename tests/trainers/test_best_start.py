@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
-from tasks import SMALL, one_step, same_weights
+from tasks import SMALL, one_step, state
 
 import offrl_torch as offrl
 from offrl_torch.data.codec import Codec
@@ -56,18 +56,18 @@ def test_pevis_phases_stay_where_they_were_when_it_gets_more_steps(tmp_path):
     data = one_step(np.linspace(-1, 1, 50), np.linspace(0, 1, 50), np.zeros((50, 1)))
     (short := offrl.PEVI(data, **SMALL)).fit(12, out=tmp_path)
     (longer := offrl.PEVI(data, **SMALL)).fit(60, out=tmp_path, resume=True)
-    assert same_weights(longer.region, short.region)
+    assert torch.equal(state(longer)["clone.weight0"], state(short)["clone.weight0"])
 
 
-def test_the_lead_and_the_games_restarts_are_the_best_behaviours():
+def test_the_advantage_and_the_games_restarts_are_the_best_behaviours():
     good = np.arange(100) % 2  # the others fall two deviations short, and so weigh e⁻²
     data = one_step(1.0 - 2 * good, 1.0 * good, np.zeros((100, 1)))
     (trainer := offrl.BiLevel(data, holdout=0, **SMALL)).fit(1)
-    trainer.draw = lambda rows, observations: torch.zeros(len(rows), 1)
-    trainer.critic.each = lambda observations, actions: actions[..., 0] / 2  # f(s, a) = a/2
-    lead = trainer.values_and_lead(trainer.packed.batch(trainer.packed.rows))[1]
-    assert float(lead) == pytest.approx((1 - np.exp(-2)) / 4)
-    assert trainer.restart == pytest.approx((1 + np.exp(-2)) / 2)
+    f = trainer.game.f
+    f.policy.draw = lambda rows, observations: torch.zeros(len(rows), 1)
+    f.critic.each = lambda observations, actions: actions[..., 0] / 2  # f(s, a) = a/2
+    assert float(f.values_and_advantage(f.packed.batch(f.packed.rows))[1]) == pytest.approx((1 - np.exp(-2)) / 4)
+    assert trainer.game.restart == pytest.approx((1 + np.exp(-2)) / 2)
 
 
 def test_the_trust_region_lets_a_clear_gain_move_the_actor_one_deviation():

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box
 from tasks import CLASSES, SMALL, SURVEY, detour, detour_progress, log_mdp, one_step, same_weights
 
 import offrl_torch as offrl
+from offrl_torch.engine.run import Hooks
 from offrl_torch.envs import random_mdp
 
 # The task is two steps long and the budget small, so the baselines get quicker targets and lighter regularisation.
@@ -96,15 +97,9 @@ def test_it_repeats_resumes_and_reloads(name, discrete, tmp_path):
     policy = whole.fit(40)
     assert not same_weights(learner(name, data, seed=1).fit(40).net, policy.net)
 
-    class Interrupted(type(whole)):
-        def after(self, done):
-            super().after(done)
-            if done == 19:
-                signal.raise_signal(signal.SIGINT)
-
-    Interrupted.__name__ = name
+    interrupt = Hooks(updated=lambda done: done == 19 and signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt, match="step 19 of 40"):
-        Interrupted(data, **whole.settings.model_dump()).fit(40, out=tmp_path)
+        type(whole)(data, **whole.settings.model_dump()).fit(40, out=tmp_path, hooks=interrupt)
     resumed = learner(name, data)
     resumed.fit(40, out=tmp_path, resume=True)
     assert same_weights(resumed, whole)

@@ -5,7 +5,7 @@ from tasks import SMALL, one_step, same_weights
 
 import offrl_torch as offrl
 from offrl_torch.nets.ensembles import FORBIDDEN
-from offrl_torch.trainers.distillation import faithful
+from offrl_torch.policies.distillation import faithful
 
 SETTINGS = SMALL | {"rounds": 5, "holdout": 0}
 
@@ -27,7 +27,7 @@ def test_one_network_takes_the_actions_of_the_stored_critics():
 
 
 def test_a_network_that_is_not_faithful_is_not_used(monkeypatch):
-    monkeypatch.setattr("offrl_torch.trainers.distillation.CLONING_LR", 0.0)
+    monkeypatch.setattr("offrl_torch.policies.distillation.CLONING_LR", 0.0)
     kept, every = (offrl.PSPI(quadrants()[0], distil=distil, **SETTINGS).fit(30) for distil in (True, False))
     assert same_weights(kept.net, every.net)
 

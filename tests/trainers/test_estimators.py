@@ -26,11 +26,11 @@ from tasks import (
 
 import offrl_torch as offrl
 from offrl_torch.envs import LinearQuadratic, random_mdp
-from offrl_torch.evaluation.stopping import chosen_among
 from offrl_torch.linear import dense
 from offrl_torch.linear.detection import Detection
 from offrl_torch.nets.fitted import FittedCritic
 from offrl_torch.objectives.weights import kernel_loss
+from offrl_torch.selection.stopping import chosen_among
 
 POINTS = ["FQE", "LSTDQ", "BRMEstimator", "ModelEstimator", "MQL", "MWL", "DICE"]
 INTERVALS = ["VersionSpace", "MinimaxInterval", "BiLevelInterval"]
@@ -130,7 +130,11 @@ def test_a_weight_network_itself_nears_the_true_weights(name, settings):
         data, follows(TARGET), gamma=GAMMA, net="mlp", lr=3e-3, **{**SMALL, "batch_size": 512}, **settings
     )
     trainer.fit(1000)
-    found = (1 + table_of(FittedCritic(trainer.codec, trainer.shift.net, 0, 1, 0, {}).q)) * trainer.span * (1 - GAMMA)
+    found = (
+        (1 + table_of(FittedCritic(trainer.problem.codec, trainer.solver.objective.w.net, 0, 1, 0, {}).q))
+        * trainer.problem.effective_horizon
+        * (1 - GAMMA)
+    )
     weights = mdp.occupancy(TARGET, GAMMA)[:5] / mu[:5]
     assert (mu[:5] * np.abs(found - weights)).sum() < 0.3 * (mu[:5] * np.abs(weights - weights.mean())).sum()
 
@@ -250,7 +254,7 @@ def test_the_game_finds_the_saddle_of_equation_3():
     trainer = offrl.VersionSpace(
         data, follows(TARGET), gamma=GAMMA, features=one_hot, weight_features=coarse, epsilon=1e-3, level=1e-9
     )
-    found, radius = trainer.fit().diagnostics["lower"], max(map(abs, trainer.range))
+    found, radius = trainer.fit().diagnostics["lower"], max(map(abs, trainer.problem.range))
     mu, rewards, tests = (
         mu[:5].ravel(),
         (mdp.transitions * mdp.rewards).sum(-1)[:5].ravel(),
@@ -270,7 +274,7 @@ def test_the_game_finds_the_saddle_of_equation_3():
     solved = optimize.minimize(
         lambda q: start @ q, mdp.q(TARGET, GAMMA)[:5].ravel(), constraints=limits, tol=1e-12, options={"maxiter": 1000}
     )
-    assert found == pytest.approx(max(solved.fun, trainer.range[0]), abs=2e-3)
+    assert found == pytest.approx(max(solved.fun, trainer.problem.range[0]), abs=2e-3)
 
 
 @pytest.mark.parametrize("name", INTERVALS)

@@ -71,7 +71,14 @@ def test_both_forms_of_brm_reach_what_the_squared_td_error_misses(form, control)
 
 
 def network_q(trainer):
-    return FittedCritic(trainer.codec, trainer.critic.net, trainer.units.centre, trainer.units.scale, 0, {}).q
+    return FittedCritic(
+        trainer.problem.codec,
+        trainer.solver.critic.net,
+        trainer.problem.units.centre,
+        trainer.problem.units.scale,
+        0,
+        {},
+    ).q
 
 
 def proposition_1(reward=0.0):
@@ -115,7 +122,7 @@ def test_an_abstraction_that_preserves_q_star_gives_the_optimal_policy():
 def test_pevi_is_value_iteration_less_beta_over_root_count_plus_one(settings):
     data, mdp, mu = logs(0)
     trainer = offrl.PEVI(data, beta=1, **WHOLE, **settings)
-    policy, bonus = trainer.fit(), trainer.beta / np.sqrt(mu * len(data) + 1)
+    policy, bonus = trainer.fit(), trainer.objective.beta / np.sqrt(mu * len(data) + 1)
     lowered = TabularMDP(mdp.transitions, mdp.rewards - bonus[:, :, None], mdp.terminal, mdp.start)
     np.testing.assert_allclose(table_of(trainer.bonus, 6), bonus, rtol=1e-9)
     np.testing.assert_allclose(table_of(trainer.q) - bonus[:5], optimal_q(lowered), atol=2e-4)
@@ -133,7 +140,7 @@ def test_the_linear_bonus_is_equation_47():
     trainer.fit()
     logged, asked = features(states, actions), features(3 * states, -actions)
     squares = np.einsum("ij,jk,ik->i", asked, np.linalg.inv(logged.T @ logged + np.eye(5)), asked)
-    np.testing.assert_allclose(trainer.bonus(3 * states, -actions), trainer.beta * np.sqrt(squares))
+    np.testing.assert_allclose(trainer.bonus(3 * states, -actions), trainer.objective.beta * np.sqrt(squares))
 
 
 def test_pevi_is_pessimistic_at_every_state():
@@ -181,10 +188,9 @@ def test_a_policy_that_counts_steps_is_valued_step_by_step(method):
 def test_pevis_bonus_does_not_grow_with_a_constant_reward():
     zeros, noise = np.zeros(1000, int), np.random.default_rng(0).normal(size=1000)
     cut = np.arange(1000) % 10 == 9
-    betas = [
-        offrl.PEVI(offrl.Dataset.from_arrays(zeros, zeros, noise + shift, zeros, zeros, cut), gamma=1, horizon=10).beta
-        for shift in (0, 100)
-    ]
+    shifted = (offrl.Dataset.from_arrays(zeros, zeros, noise + shift, zeros, zeros, cut) for shift in (0, 100))
+    trainers = [offrl.PEVI(data, gamma=1, horizon=10) for data in shifted]
+    betas = [trainer.fit() and trainer.bonus(0, 0) for trainer in trainers]
     assert betas[0] == pytest.approx(betas[1])
 
 

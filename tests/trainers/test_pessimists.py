@@ -107,11 +107,14 @@ def test_the_penalised_game_ends_at_the_true_weights_and_their_penalised_critic(
     trainer = offrl.BiLevel(data, net="mlp", **{**SMALL, **WHOLE, **settings})
     trainer.fit(2500)
     weights = weights_of(mdp, mu)
-    mean, penalty = (weights * mu[:5]).sum(), float(trainer.penalty) * trainer.units.scale / trainer.share
+    mean, penalty = (
+        (weights * mu[:5]).sum(),
+        float(trainer.game.multiplier) * trainer.problem.units.scale / trainer.game.occupancy_scale,
+    )
     lowered = mdp.rewards - penalty * np.pad(weights - mean, ((0, 1), (0, 0)))[:, :, None]
     expected = TabularMDP(mdp.transitions, lowered, mdp.terminal, mdp.start).q(UNIFORM, GAMMA)[:5]
     assert mean < 0.7
-    assert float(trainer.centre) * trainer.share == pytest.approx(mean, rel=0.05)
+    assert float(trainer.game.centre) * trainer.game.occupancy_scale == pytest.approx(mean, rel=0.05)
     assert np.abs(table_of(trainer.weights) / weights - 1).mean() < 0.07
     assert (
         np.abs(table_of(trainer.q) - expected).mean()
@@ -164,11 +167,11 @@ def linear_programme(trainer, mdp, mu):
         return (
             visits.sum(1)
             - GAMMA * np.einsum("sa,sat->t", visits, mdp.transitions[:5, :, :5])
-            - mdp.start[:5] / trainer.span
+            - mdp.start[:5] / trainer.problem.effective_horizon
         )
 
     def loss(w):
-        return -(mu.ravel() * (w * rewards.ravel() - trainer.alpha * (w - 1) ** 2 / 2)).sum()
+        return -(mu.ravel() * (w * rewards.ravel() - trainer.objective.alpha * (w - 1) ** 2 / 2)).sum()
 
     return optimize.minimize(
         loss,

@@ -6,7 +6,7 @@ from tasks import CLASSES, GAMMA, SMALL, STATES, WHOLE, detour, logs, one_step, 
 
 import offrl_torch as offrl
 from offrl_torch.nets.ensembles import MLP, Shape
-from offrl_torch.trainers.mirror import History
+from offrl_torch.policies.mirror import History
 
 both_pessimisms = pytest.mark.parametrize("pessimism", ["absolute", "relative"])
 
@@ -24,7 +24,7 @@ def quadratic_programme(trainer, mdp, mu, policy):
         c = mdp.start[:5, None] * policy * (1 - GAMMA * (1 - trainer.data.terminations.mean()))
     else:
         c = mu.sum(1, keepdims=True) * policy - mu
-    beta = trainer.settings.beta * trainer.units.scale / np.sqrt(len(trainer.data))
+    beta = trainer.settings.beta * trainer.problem.units.scale / np.sqrt(len(trainer.data))
     weighted = system.T * mu.ravel()
     return np.linalg.solve(weighted @ system, weighted @ rewards - beta * c.ravel()).reshape(5, 3)
 
@@ -44,7 +44,7 @@ def test_each_round_solves_the_quadratic_programme_and_takes_the_mirror_step(pes
         f = quadratic_programme(trainer, mdp, mu, before)
         np.testing.assert_allclose(first, 1 / 3, atol=1e-6)
         np.testing.assert_allclose(critic_table(trainer), f, atol=1e-4)
-        eta = float(trainer.eta) / trainer.units.scale
+        eta = float(trainer.run.result.eta) / trainer.problem.units.scale
         np.testing.assert_allclose(after[:5], softmax(np.log(before[:5]) + eta * f, 1), atol=1e-5)
 
 
@@ -67,7 +67,13 @@ def test_absolute_pessimism_is_below_the_empirical_value_by_the_coverage_penalty
     trainer.fit()
     uniform = np.full((6, 3), 1 / 3)
     visits = mdp.occupancy(uniform, GAMMA)[:5] / (1 - GAMMA)
-    penalty = trainer.beta * trainer.units.scale * (visits**2 / mu[:5]).sum() / trainer.span
+    penalty = (
+        trainer.settings.beta
+        / np.sqrt(len(data))
+        * trainer.problem.units.scale
+        * (visits**2 / mu[:5]).sum()
+        / trainer.problem.effective_horizon
+    )
     assert mdp.start[:5] @ critic_table(trainer).mean(1) == pytest.approx(mdp.value(uniform, GAMMA) - penalty, abs=1e-5)
 
 
@@ -120,8 +126,8 @@ def test_an_unlogged_action_is_never_preferred_even_to_the_worst_logged_one(pess
 def test_the_cached_policy_is_the_lazily_evaluated_one():
     trainer = offrl.PSPI(detour(discrete=True), output="last", rounds=5, **SMALL)
     policy = trainer.fit(100)
-    cached = trainer.mirror.at(trainer.packed.rows, None).mean
-    np.testing.assert_allclose(cached, policy.probs(trainer.data.observations), atol=1e-5)
+    cached = trainer.run.result.draw(trainer.problem.packed.rows, None)
+    np.testing.assert_allclose(cached, policy.probs(trainer.problem.data.observations), atol=1e-5)
 
 
 def test_work_is_linear_in_rounds(monkeypatch):
@@ -162,7 +168,9 @@ def test_the_actor_takes_the_gaussian_mirror_step():
     half = np.ptp(actions) / 2
     (before, std), (after, new_std) = half * iterates(trainer.fit(2500), np.zeros((1, 1)))[:, 0]
     assert std == pytest.approx(1, rel=0.1)
-    assert after - before == pytest.approx(float(trainer.eta) / trainer.units.scale * std**2, rel=0.15)
+    assert after - before == pytest.approx(
+        float(trainer.run.result.eta) / trainer.problem.units.scale * std**2, rel=0.15
+    )
     assert new_std == pytest.approx(std, rel=0.15)
 
 
@@ -188,5 +196,5 @@ def test_behaviour_regularisation_ends_at_the_tilted_logged_policy(settings):
     data = one_step(actions, actions * 0.5)
     trainer = offrl.PSPI(data, beta=0, regularisation=2, eta=0.2, rounds=400, output="last", holdout=0, **settings)
     found = trainer.fit().probs(0)
-    cost = 2 * 0.2 / float(trainer.eta) * trainer.units.scale
+    cost = 2 * 0.2 / float(trainer.run.result.eta) * trainer.problem.units.scale
     np.testing.assert_allclose(found, softmax(np.log([0.7, 0.2, 0.1]) + np.array([0, 0.5, 1]) / cost), atol=0.005)

@@ -1,0 +1,1 @@
+"""The function classes: tables, linear features and networks."""

@@ -1,0 +1,1 @@
+"""Choosing among policies, and among methods and their settings."""

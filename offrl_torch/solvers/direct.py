@@ -1,0 +1,36 @@
+"""Objectives that give a policy directly, without rounds of policy evaluation."""
+
+from typing import Any
+
+from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.engine.problem import TrainingProblem
+from offrl_torch.engine.run import Run
+from offrl_torch.function_classes.choice import FunctionClass
+from offrl_torch.function_classes.networks import Networks
+from offrl_torch.linear.basis import Basis
+from offrl_torch.policies.trained import ClosedFormPolicy
+
+
+class PolicyObjective:
+    def __init__(self, problem: TrainingProblem, settings: Any) -> None:
+        self.problem, self.settings = problem, settings
+
+    def closed_form(self, basis: Basis, rounds: int) -> ClosedFormPolicy:
+        raise NotImplementedError
+
+    def descend(self, networks: Networks, run: Run) -> None:
+        """Makes the networks, sets the run's result, and makes its updates."""
+        raise NotImplementedError
+
+
+def solve(function_class: FunctionClass, objective: PolicyObjective) -> None:
+    run = function_class.run
+    if isinstance(function_class, Networks):
+        return objective.descend(function_class, run)
+    basis, rounds, run.steps = function_class.policy_basis(), run.steps, 1
+
+    def step() -> Metrics:
+        run.result = objective.closed_form(basis, rounds)
+        return {}
+
+    return run.solve(step)
