@@ -4,12 +4,14 @@ Episodes whose numbers fall in the same bins have the same hash. An independent 
 as often as the dataset's own episodes do with each other, and a copy more often. That is a permutation test.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from offrl_torch.data.columns import chunks
 from offrl_torch.data.dataset import Dataset
 
 PREFIXES = (1, 2, 4, 16)  # the first steps of an episode that are hashed together. 0 stands for each row by itself
@@ -46,19 +48,20 @@ class _Steps(NamedTuple):
     @property
     def moments(self) -> np.ndarray:
         mean = self.numbers.mean(0)
-        spread = np.abs(self.numbers - mean).mean(0)
+        spread = np.array([np.abs(column - centre).mean() for column, centre in zip(self.numbers.T, mean, strict=True)])
         return np.stack([mean, np.where(spread > 1e-9 * np.abs(mean), spread, 1e30)])
 
     def counts(self, moments: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """For each way of binning, the distinct hashes and how many episodes have each."""
-        scaled = (self.numbers - moments[0]) / moments[1]
         for width in WIDTHS if self.whole else WIDTHS[1:2]:
-            yield f"width {width}", self._counted(np.floor(scaled / width + OFFSET))
+            yield f"width {width}", self._counted(partial(_bins, moments, width))
         for decimals in DECIMALS if self.whole else ():
-            yield f"decimals {decimals}", self._counted(np.rint(self.numbers * 10**decimals))
+            yield f"decimals {decimals}", self._counted(partial(_rounded, decimals))
 
-    def _counted(self, bins: np.ndarray) -> np.ndarray:
-        hashes = mixed(bins.clip(-1e18, 1e18).astype(np.int64) @ mixed(np.arange(bins.shape[1])) + mixed(self.labels))
+    def _counted(self, binned: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        keys = mixed(np.arange(self.numbers.shape[1]))
+        sums = [binned(self.numbers[at]).clip(-1e18, 1e18).astype(np.int64) @ keys for at in chunks(self.numbers)]
+        hashes = mixed(np.concatenate([keys[:0], *sums]) + mixed(self.labels))
         if self.whole:
             hashes = mixed(np.add.reduceat(hashes, np.flatnonzero(np.diff(self.episodes, prepend=-1))))
         else:
@@ -101,6 +104,14 @@ def mixed(values: np.ndarray) -> np.ndarray:
     for _ in range(2):
         values = (values ^ (values >> 29) ^ 0x9E3779B9) * ODD
     return values
+
+
+def _bins(moments: np.ndarray, width: float, numbers: np.ndarray) -> np.ndarray:
+    return np.floor((numbers - moments[0]) / moments[1] / width + OFFSET)
+
+
+def _rounded(decimals: int, numbers: np.ndarray) -> np.ndarray:
+    return np.rint(numbers * 10**decimals)
 
 
 def _prefixes(data: Dataset) -> list[int]:
