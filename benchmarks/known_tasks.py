@@ -1,6 +1,6 @@
 """Families of datasets and target policies whose true value is known, exactly or from many rollouts.
 
-A family has three targets: near the logged policy, far from it, and outside the logs. Dataset sizes alternate.
+A family has three targets: near the logging policy, far from it, and outside the logs. Dataset sizes alternate.
 """
 
 import functools

@@ -37,6 +37,18 @@ RUNS = {
     "v3-cnn": lambda: offrl.BC(logs(IMAGES, CHOICES), **TINY),
     "v3-records": lambda: offrl.BC(records(), **TINY),
     "v3-encoder": lambda: offrl.BC(logs(MEASURED, DOSES), encoder=ENCODER, **TINY),
+    "v4-bilevel": lambda: offrl.BiLevel(logs(MEASURED, DOSES), rounds=2, regularisation=1, **TINY),
+    "v4-model": lambda: offrl.ModelBased(logs(MEASURED, DOSES), members=2, **TINY),
+    "v4-fpi": lambda: offrl.FPI(logs(MEASURED, CHOICES), rounds=3, **TINY),
+    "v4-iql": lambda: offrl.IQL(logs(MEASURED, DOSES), **TINY),
+    "v4-cql": lambda: offrl.CQL(logs(MEASURED, DOSES), **TINY),
+    "v5-table": lambda: offrl.PSPI(logs(STATES, CHOICES), rounds=12, horizon=2, **TINY),
+    "v5-bilevel": lambda: offrl.BiLevel(logs(MEASURED, DOSES), rounds=2, regularisation=1, **TINY),
+    "v5-pevi": lambda: offrl.PEVI(logs(MEASURED, DOSES), **TINY),
+}
+ESTIMATOR_RUNS = {
+    "v4-mwl": lambda: offrl.MWL(logs(MEASURED, CHOICES), offrl.always(1), **TINY),
+    "v4-dice": lambda: offrl.DICE(logs(MEASURED, CHOICES), offrl.always(1), **TINY),
 }
 
 

@@ -13,16 +13,15 @@ import offrl_torch as offrl
 from offrl_torch.cli import config, main, manual
 
 ROOT = Path(__file__).parents[1]
-every_page = pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
-)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+WITH_EXAMPLES = [page for page in PAGES if re.search(r"^```(python|sh)$|^offrl ", page.read_text("utf-8"), re.M)]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
-@every_page
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -39,10 +38,12 @@ def test_examples(page, tmp_path, monkeypatch):
             getattr(offrl, chosen["algo"]["trainer"]).parse(config.settings(chosen, "algo"))
 
 
-@every_page
-def test_links(page):
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
-        assert (page.parent / target).exists(), target
+def test_links():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            assert (linked := page.parent / target if target else page).exists(), target
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
 
 
 def test_the_guide_adds_a_method_in_one_trainer_file_and_one_config(tmp_path):

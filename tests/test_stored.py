@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from stored_runs import CHOICES, DOSES, ENCODER, MEASURED, RUNS, STATES, logs, ruled
+from stored_runs import CHOICES, DOSES, ENCODER, ESTIMATOR_RUNS, MEASURED, RUNS, STATES, logs, ruled
 
 import offrl_torch as offrl
 from offrl_torch.engine.run import Hooks
@@ -15,6 +15,7 @@ from offrl_torch.engine.run import Hooks
 STORED = Path(__file__).parent / "stored"
 ANSWERS = json.loads((STORED / "answers.json").read_text())
 RUN_ANSWERS = json.loads((STORED / "runs/answers.json").read_text())
+RUN_ANSWERS |= json.loads((STORED / "runs/answers-4-5.json").read_text())
 
 
 @pytest.mark.parametrize("name", ANSWERS)
@@ -64,6 +65,13 @@ def test_an_unfinished_run_opens_and_goes_on_from_all_its_state(name, tmp_path):
     trainer.fit(out=tmp_path, resume=True, hooks=Hooks(started=lambda folder: before.append(trainer.output())))
     np.testing.assert_allclose(getattr(before[0], answer.__name__)(observations), RUN_ANSWERS[name], atol=1e-5)
     assert (tmp_path / "checkpoints/step-0000000012.safetensors").exists()
+
+
+@pytest.mark.parametrize("name", ESTIMATOR_RUNS)
+def test_an_estimators_unfinished_run_ends_where_it_would_have(name, tmp_path):
+    shutil.copytree(STORED / "runs" / name, tmp_path, dirs_exist_ok=True)
+    critic = ESTIMATOR_RUNS[name]().fit(out=tmp_path, resume=True)
+    assert critic.diagnostics["network_value"] == pytest.approx(RUN_ANSWERS[name], abs=1e-4)
 
 
 def test_a_run_from_before_the_best_start_says_what_to_pass(tmp_path):

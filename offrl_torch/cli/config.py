@@ -76,9 +76,16 @@ def file_flags(options: argparse.Namespace) -> list[str]:
 
 
 def composed(name: str, folder: Path | None, overrides: list[str], with_hydra: bool = False) -> Any:
-    searched = [f"hydra.searchpath=[{quoted(f'file://{folder}')}]"] if folder else []
-    with plain_errors(), hydra.initialize_config_module(CONFIGS, version_base=None):
-        return hydra.compose(name, searched + overrides, with_hydra)
+    """A primary config must be in the first place that Hydra searches."""
+    first: Any
+    with plain_errors():
+        if folder and (folder / name).with_suffix(".yaml").is_file():
+            first, second = hydra.initialize_config_dir(str(folder), version_base=None), f"pkg://{CONFIGS}"
+        else:
+            first, second = hydra.initialize_config_module(CONFIGS, version_base=None), f"file://{folder}"
+        with first:
+            searched = [f"hydra.searchpath=[{quoted(second)}]"] if folder else []
+            return hydra.compose(name, searched + overrides, with_hydra)
 
 
 def compose(command: str, arguments: list[str]) -> Config:

@@ -54,7 +54,7 @@ def flattened(env: Env) -> Env:
 class Behaviour:
     """A controller with noise, in an environment.
 
-    For discrete actions, `noise` is the chance of a uniform action. For a Box it is the standard deviation of a
+    For discrete actions, `noise` is the probability of a uniform action. For a Box it is the standard deviation of a
     Gaussian, as a share of half the range (absolute where there are no bounds). The Gaussian is truncated to the
     bounds and not clipped, so that it has a density. Without a controller, actions are uniform.
     """

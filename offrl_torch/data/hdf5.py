@@ -56,9 +56,9 @@ def _transitions(log: dict[str, np.ndarray], discrete: bool) -> Dataset:
     if discrete:
         found["actions"] = found["actions"].astype(np.int64)
     if (logs := log.get("infos/action_log_probs")) is not None and (
-        chances := np.exp(logs.reshape(count, -1).sum(1, float))
+        probs := np.exp(logs.reshape(count, -1).sum(1, float))
     ).all():
-        found["propensities"] = chances
+        found["propensities"] = probs
     return rows.chain(found | {"terminations": ended, "truncations": cut})
 
 

@@ -28,7 +28,7 @@ class Provenance(NamedTuple):
 
     digests: np.ndarray  # of every episode of the run's dataset, in order
     used: np.ndarray  # whether each was trained on
-    choices: int = 1  # how many policies it was chosen among, on the episodes that were set aside
+    choices: int = 1  # how many policies it was chosen among, on the episodes that were held out
     decisions: np.ndarray | None = None  # digests without the rewards, which know an episode whose outcome was recoded
     signatures: Arrays | None = None
 

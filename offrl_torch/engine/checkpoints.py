@@ -13,7 +13,7 @@ from offrl_torch.engine.run_folder import RunFolder
 from offrl_torch.nets.fitted import Fitted
 
 Kept = TypeVar("Kept", bound=nn.Module | Tensor)
-HELD_OUT = "episodes set aside"
+HELD_OUT = "episodes set aside"  # a key of stored runs
 
 
 class State:

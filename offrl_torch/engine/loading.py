@@ -16,7 +16,7 @@ from offrl_torch.nets.fitted import Fitted, FittedCritic
 from offrl_torch.nets.linear import LinearCritic, LinearPolicy
 from offrl_torch.nets.policy import Policy
 
-Product = TypeVar("Product", bound=Fitted)
+Loaded = TypeVar("Loaded", bound=Fitted)
 
 
 def load_policy(
@@ -52,11 +52,11 @@ def load_critic(
 
 def _load(
     path: str | os.PathLike[str],
-    plain: type[Product],
-    linear: type[Product],
+    plain: type[Loaded],
+    linear: type[Loaded],
     function: FeatureFunction | None,
     encoder: nn.Module | None,
-) -> Product:
+) -> Loaded:
     stored = _read(path, plain.kind)
     if plain.kind not in stored.description:
         raise ValueError(f"{path} holds no {plain.kind}")
@@ -67,7 +67,7 @@ def _load(
 
 def _read(path: str | os.PathLike[str], kind: str) -> storage.Stored:
     run = RunFolder(path)
-    for file in (run.path, run.product(kind)):
+    for file in (run.path, run.output(kind)):
         if file.is_file():
             return storage.load(file)
     stored, damaged = run.newest_checkpoint()

@@ -115,7 +115,7 @@ class Run:
             self._settle()
             output = self.output()
             if self._folder:
-                output.save(self._folder.product(output.kind))
+                output.save(self._folder.output(output.kind))
                 hooks.finished(output)
             return output
 
@@ -140,7 +140,7 @@ class Run:
                 enter(folder.claimed(resume=False))
             self.state.restore(folder, self.steps, self.problem.device)
             if self.done < self.steps:  # the newest checkpoint, not a shorter run's end, now stands for the folder
-                for stale in (folder.path / RESULT, folder.product("policy"), folder.product("critic")):
+                for stale in (folder.path / RESULT, folder.output("policy"), folder.output("critic")):
                     stale.unlink(missing_ok=True)
             folder.start()
             self._hooks.started(folder.path)

@@ -70,6 +70,6 @@ class RunFolder:
         for old in self.checkpoints()[:-CHECKPOINTS_KEPT]:
             old.unlink()
 
-    def product(self, kind: str) -> Path:
+    def output(self, kind: str) -> Path:
         """Where the finished run keeps its "policy" or "critic"."""
         return self.path / f"{kind}.safetensors"

@@ -99,9 +99,9 @@ def gridworld(slip: float = 0.2) -> TabularMDP:
     moves = [(-1, 0), (0, 1), (1, 0), (0, -1)]
     transitions = np.zeros((len(cells), len(moves), len(cells)))
     for state, action in np.ndindex(*transitions.shape[:2]):
-        for turn, chance in ((0, 1 - slip), (1, slip / 2), (-1, slip / 2)):
+        for turn, probability in ((0, 1 - slip), (1, slip / 2), (-1, slip / 2)):
             row, column = np.clip(np.add(divmod(state, size), moves[(action + turn) % 4]), 0, size - 1)
-            transitions[state, action, row * size + column] += chance
+            transitions[state, action, row * size + column] += probability
     rewards = np.select([cells == "G", cells == "H"], [1.0, -1.0], -0.01)
     terminal = np.isin(cells, ["G", "H"])
     return TabularMDP(transitions, np.broadcast_to(rewards, transitions.shape), terminal, (cells == "S") * 1.0)

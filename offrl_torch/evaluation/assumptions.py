@@ -20,7 +20,7 @@ MARKOV = "An observation holds all that matters for what follows it."
 UNFITTED = "The policy was not fitted to these episodes. Only one that was trained here carries a record of that."
 SELF_GRADED = (
     "The policy was trained on these episodes, or may have been, so it looks better than it is and gets no verdict. "
-    "Evaluate it on other episodes, or train it with some set aside."
+    "Evaluate it on other episodes, or train it with some held out."
 )
 DEADLINE = "Rewards or ends depend on the step, which the state does not show: pass horizon=, or add it to the state."
 LARGEST_TILT = 20.0
@@ -137,9 +137,9 @@ def objections(problem: Problem, intervals: Intervals, found: Scores, other: Sco
 
 
 def unseen_loss(found: Scores, difference: Interval, level: float) -> tuple[float, float]:
-    """A chance for each episode at which an event may well be absent from the logs, and the loss that then matters."""
-    chance = min(-math.log(1 - level) * found.resolution, 1.0)
-    return chance, difference.lower / max(chance, 1e-300)
+    """The rate per episode at which an event may well be absent from the logs, and the loss that then matters."""
+    probability = min(-math.log(1 - level) * found.resolution, 1.0)
+    return probability, difference.lower / max(probability, 1e-300)
 
 
 def stated(problem: Problem, intervals: Intervals, found: Scores) -> Iterator[str]:

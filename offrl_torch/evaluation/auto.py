@@ -48,7 +48,9 @@ def scores(problem: Problem, policy: Target, members: list[Decisions]) -> tuple[
         apart = Influence(ours.terms - theirs.terms, theirs.hidden + cumulative.unseen**2)
         gap = abs(cumulative.value - found.value) - max(found.below, found.above)
         gap -= cumulative.below if cumulative.value > found.value else cumulative.above
-        refuted = gap > assumptions.SIGNIFICANT * apart.standard_error(clusters) or "history_bias" in found.diagnostics
+        refuted = gap > assumptions.SIGNIFICANT * apart.standard_error(clusters)
+        vaguer = problem.is_table and cumulative.below + cumulative.above > found.below + found.above
+        refuted |= "history_bias" in found.diagnostics and not vaguer  # those bounds already allow for the bias
         precise = theirs.standard_error(clusters) <= AS_PRECISE * ours.standard_error(clusters)
         if refuted or found.objections or (precise and not problem.is_table):
             found = cumulative
@@ -97,8 +99,8 @@ def _linear(
     problem: Problem, policy: Target, decisions: Decisions, cumulative: bool
 ) -> tuple[Scores, Parts, Scores | None]:
     fit, left = marginal.fit(problem, policy, decisions), overlap.exits(problem, policy, [decisions])
-    stake, shares = overlap.at_stake(problem, left.chance), np.zeros(len(problem.data))
-    parts = {"marginal": replace(marginal.scores(problem, fit).widened(*stake), outside=left.share)}
+    bound, shares = overlap.outside_bounds(problem, left.probability), np.zeros(len(problem.data))
+    parts = {"marginal": replace(marginal.scores(problem, fit).widened(*bound), outside=left.share)}
     if cumulative:
         rest = Tails.like(problem, parts["marginal"], np.zeros((1, 0)))
         parts["wdr"] = sequential.doubly_robust(problem, [decisions], [fit.backups], rest)

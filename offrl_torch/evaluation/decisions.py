@@ -22,7 +22,7 @@ class Decisions(NamedTuple):
     """Of one Markov policy, at each judged row. Where it lies outside the logs, the logged action stands in."""
 
     actions: np.ndarray  # probabilities, or scaled continuous actions
-    outside: np.ndarray  # the chance that it lies outside
+    outside: np.ndarray  # the probability that it lies outside
     ratios: np.ndarray  # π(a | s)/μ(a | s) of the logged action
     innovations: np.ndarray  # the ratio less 1, or for continuous actions its linear term: of mean 0 in every state
     smoothing: np.ndarray  # the change in the ratios from doubling a kernel's variance, which doubles its bias
@@ -97,19 +97,19 @@ def _continuous(problem: Problem, actions: np.ndarray) -> Decisions:
     An action that many rows took exactly needs no kernel, and those rows are no part of another action's.
     """
     nuisances, rows = problem.nuisances, problem.places
-    model, taken, (atoms, chances) = nuisances.logging[0].models[0], nuisances.actions[rows], nuisances.atoms
+    model, taken, (atoms, probs) = nuisances.logging[0].models[0], nuisances.actions[rows], nuisances.atoms
     assert isinstance(model, logging_policy.Density)
     wanted, at_atom = ((np.abs(each[:, None] - atoms) < SAME).all(2) for each in (actions, taken))
-    chances, same = (chances[rows] * wanted).sum(1), (np.abs(actions - taken) < SAME).all(1)
-    exact = chances >= min(logging_policy.threshold(len(nuisances.actions)), 0.05)
+    probs, same = (probs[rows] * wanted).sum(1), (np.abs(actions - taken) < SAME).all(1)
+    atomic = probs >= min(logging_policy.threshold(len(nuisances.actions)), 0.05)
     ours, logged = nuisances.residuals(actions, rows), nuisances.logged_residuals[rows]
-    outside = model.lacks(actions, ours) & ~same & ~exact
-    smooth, others = ~outside & ~exact, at_atom.any(1) & ~same & (at_atom.any(1).mean() < 0.9)
+    outside = model.lacks(actions, ours) & ~same & ~atomic
+    smooth, others = ~outside & ~atomic, at_atom.any(1) & ~same & (at_atom.any(1).mean() < 0.9)
     densities = (nuisances.log_densities[rows] - logged[:, -1])[smooth]  # of the residuals, but for a constant
     distances, scott = np.square(ours - logged)[smooth, :-1].sum(1), len(rows) ** (-1 / (4 + actions.shape[1]))
 
     def ratios(width: float) -> np.ndarray:
-        found, logs = np.where(exact, same / chances.clip(1e-9), 1), -distances / width**2 / 2 - densities
+        found, logs = np.where(atomic, same / probs.clip(1e-9), 1), -distances / width**2 / 2 - densities
         if len(logs):
             kernel = np.exp(logs - logs.max()) * (1e-9 + ~others[smooth])
             kernel = kernel.clip(max=kernel.mean() * len(kernel) ** 0.5)

@@ -46,7 +46,7 @@ def _summary(values: np.ndarray) -> dict[str, float]:
 
 def _about_logs(data: Dataset, counts: dict[str, int]) -> Iterator[str]:
     if data.clusters.max() + 1 < FEWEST_CLUSTERS:
-        yield f"With fewer than {FEWEST_CLUSTERS} episodes or groups, none can be set aside to judge a policy on."
+        yield f"With fewer than {FEWEST_CLUSTERS} episodes or groups, none can be held out to judge a policy on."
     if not np.ptp(data.logged_returns):
         yield "Every episode has the same return, so the logs show no decision to be better than another."
     if rare := [name for name, count in counts.items() if count < RARE <= len(data) / len(counts)]:

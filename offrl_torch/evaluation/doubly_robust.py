@@ -39,10 +39,7 @@ def doubly_robust(
         if not codec.discrete:
             return at(q, states, answers.reshape(len(states), *data.actions.shape[1:]))
         return np.sum(
-            [
-                chances * at(q, states, np.full(len(states), a))
-                for a, chances in zip(codec.labels, answers.T, strict=True)
-            ],
+            [probs * at(q, states, np.full(len(states), a)) for a, probs in zip(codec.labels, answers.T, strict=True)],
             0,
         )
 

@@ -13,7 +13,7 @@ ON_THE_EDGE = 0.002  # the share of rows at a column's least or largest value th
 
 
 class Dynamics:
-    """s′ = slope·s + f(s, a) + a held-out residual, in standardised units, with a chance that the episode ends."""
+    """s′ = slope·s + f(s, a) + a held-out residual, in standardised units, with a probability that the episode ends."""
 
     def __init__(self, data: Dataset, codec: Codec, actions: np.ndarray, folds: Folds, deadline: int | None) -> None:
         rows = np.flatnonzero(data.row_steps + 1 != deadline)
@@ -49,7 +49,7 @@ class Dynamics:
         )
 
     def step(self, observations: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        """A draw of the next observations, and the chance that there are none."""
+        """A draw of the next observations, and the probability that there are none."""
         codec = self.codec
         inputs = covariates.of_states(codec, observations).taking(actions)
         following = self.slopes * codec.encode_observations(observations) + self.change.models[0](inputs)

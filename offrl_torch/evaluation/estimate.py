@@ -63,9 +63,9 @@ class Estimate:
     value: float
     lower: float  # an open end is infinite
     upper: float
-    verdict: Verdict  # against the logged policy, or else `against`
+    verdict: Verdict  # against the logging policy, or else `against`
     difference: Interval  # from that policy
-    logged: Interval  # the logged policy's value
+    logged: Interval  # the logging policy's value
     against: Interval | None  # the value of the policy that it was compared with, if one was given
     coverage: str  # one sentence on how well the logs cover the policy
     action_shares: dict[Any, float]  # of each discrete action, by label, at the logged states
@@ -97,7 +97,7 @@ def evaluate(
     progress: bool | None = None,
     **settings: Any,
 ) -> Estimate:
-    """Judges the policy on the episodes that it was not trained on, against the logged policy or else `against`.
+    """Judges the policy on the episodes that it was not trained on, against the logging policy or else `against`.
 
     `settings` are those of `EvaluationSettings`, such as `gamma` and `reward_range`, and the method's estimator's.
     """
@@ -153,7 +153,7 @@ def open_problem(
     if split.self_graded and len(candidates) > 1 and not np.all([seen[name] for name in candidates]):
         raise ValueError(
             f"{max(seen, key=lambda name: seen[name].sum())} leaves no episode that is new to every candidate, and "
-            "would look better than it is: rank on other episodes, or train it with some set aside"
+            "would look better than it is: rank on other episodes, or train it with some held out"
         )
     shared = shared.model_copy(update={"gamma": gamma, "horizon": horizon, "level": level})
     return Problem(data, codec, ~split.left_out, shared, own, progress), split.self_graded
@@ -216,10 +216,10 @@ def conclude(problem: Problem, method: str, judged: Judged, rival: Scores | None
     if rival and rival.outside:
         notes.append(f"{rival.outside:.1%} of the policy that it is compared with lies outside the logs.")
     if verdict == "better" and not withheld:
-        chance, loss = assumptions.unseen_loss(found, difference, settings.level)
-        facts |= {"unseen_loss": loss, "unseen_loss_chance": chance}
+        rate, loss = assumptions.unseen_loss(found, difference, settings.level)
+        facts |= {"unseen_loss": loss, "unseen_loss_chance": rate}
         notes.append(
-            f"There is no rare, large loss. One of {loss:,.3g}, once in {1 / chance:,.0f} of the policy's episodes, "
+            f"There is no rare, large loss. One of {loss:,.3g}, once in {1 / rate:,.0f} of the policy's episodes, "
             "would overturn this verdict, and is rare enough to be missing from the logs."
         )
     return Estimate(

@@ -95,17 +95,17 @@ def unknown(
 
     Without `members` the policy is the logging one, which can leave the logs only after a cut.
     """
-    facts, value, stake = estimator.output().diagnostics, _fixed_point(problem, estimator), (0.0, 0.0)
+    facts, value, bound = estimator.output().diagnostics, _fixed_point(problem, estimator), (0.0, 0.0)
     if estimator.tabular:
         outside = facts["uncovered"]
     else:
         left = overlap.exits(problem, estimator.policy, members) if members else (overlap.after_cuts(problem),) * 2
-        outside, stake = left[0], overlap.at_stake(problem, left[1])
+        outside, bound = left[0], overlap.outside_bounds(problem, left[1])
     rows = len(estimator.data)
     if facts["effective_share"] * rows < min(FEWEST_EFFECTIVE, rows / 2) or not estimator.data.clusters.any():
         return math.inf, math.inf, outside
     found = []
-    for sign, edge, least in zip((-1, 1), problem.possible, stake, strict=True):
+    for sign, edge, least in zip((-1, 1), problem.possible, bound, strict=True):
         end = value
         if outside and estimator.basis.unlogged.any():
             end = float(np.mean([estimator.solution_with(plan, edge).value for plan in estimator.plans]))

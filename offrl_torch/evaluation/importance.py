@@ -71,9 +71,9 @@ class Episodes:
         """Of each row's state: the product of the ratios before it."""
         return np.exp(np.where(self.steps > 0, np.roll(self.logs, 1), 0).clip(max=LARGEST_LOG))
 
-    def survival(self, chances: np.ndarray) -> np.ndarray:
-        """That an event has not happened before each row, from its chance in each."""
-        logs = np.log1p(-chances.clip(max=1 - 1e-12))
+    def survival(self, probs: np.ndarray) -> np.ndarray:
+        """That an event has not happened before each row, from its probability in each."""
+        logs = np.log1p(-probs.clip(max=1 - 1e-12))
         return np.exp(self._running(logs) - logs)
 
     @cached_property
@@ -127,9 +127,9 @@ def _log_sums(places: np.ndarray, logs: np.ndarray, length: int) -> np.ndarray:
     return peaks + np.log(sums, out=np.zeros(length), where=sums > 0)
 
 
-def bernstein_lower(samples: np.ndarray, cap: float, miss: float) -> float:
+def bernstein_lower(samples: np.ndarray, cap: float, alpha: float) -> float:
     """Maurer and Pontil's bound on the mean of independent samples ≥ 0. Capping them can only lower it."""
-    count, samples, log = len(samples), samples.clip(max=cap), math.log(2 / miss)
+    count, samples, log = len(samples), samples.clip(max=cap), math.log(2 / alpha)
     if count < 2:
         return 0.0
     return float(samples.mean() - math.sqrt(2 * samples.var(ddof=1) * log / count) - 7 * cap * log / (3 * (count - 1)))

@@ -47,7 +47,7 @@ class _Transitions(NamedTuple):
     pairs: Inputs  # of the rows, with the logged actions
     logged: np.ndarray  # the baseline at those
     there: np.ndarray  # where each row's next state is. A last row's own stands in
-    discounts: np.ndarray  # γ times the modelled chance of going on. A chance end would draw the critic towards 0
+    discounts: np.ndarray  # γ times the modelled probability of going on. A chance end would draw the critic towards 0
     masses: np.ndarray  # of the rows in the equations: their discounts, if a clock tells the steps apart
 
 

@@ -184,7 +184,7 @@ class Nuisances:
 
     @cached_property
     def endings(self) -> CrossFit:
-        """The chance that a step before any deadline is terminal."""
+        """The probability that a step before any deadline is terminal."""
         rows = self.steps.rows[self.steps.steps + 1 != self.deadline]
         inputs = self.with_clock(self.data.observations[rows], rows).taking(self.actions[rows])
         return crossfit.regress(inputs, self.data.terminations[rows], self.folds.at(rows), without=("network",))

@@ -17,7 +17,7 @@ NEGLIGIBLE = 0.01  # the weight at which rollouts end
 
 class Exits(NamedTuple):
     share: float  # of the policy's discounted decisions that lie outside
-    chance: float  # the discounted chance that an episode has such a decision
+    probability: float  # the discounted probability that an episode has such a decision
 
 
 def exits(problem: Problem, policy: Target, members: list[Decisions]) -> Exits:
@@ -62,8 +62,8 @@ def _at_logged_states(problem: Problem, members: list[Decisions]) -> Exits:
     steps, beyond = problem.steps, after_cuts(problem)
     outside = np.mean([each.outside[steps.rows] for each in members], 0)
     share = steps.discounts @ outside / steps.discounts.sum()
-    chance = steps.total(steps.survival(outside) * outside).mean() / max(1 - problem.tail_share, 1e-3)
-    return Exits(float(share + (1 - share) * beyond), float(min(chance + beyond, 1)))
+    probability = steps.total(steps.survival(outside) * outside).mean() / max(1 - problem.tail_share, 1e-3)
+    return Exits(float(share + (1 - share) * beyond), float(min(probability + beyond, 1)))
 
 
 def _rollouts(problem: Problem, act: Callable[[np.ndarray, int], np.ndarray] | None, length: int) -> Exits:
@@ -71,13 +71,13 @@ def _rollouts(problem: Problem, act: Callable[[np.ndarray, int], np.ndarray] | N
     nuisances, codec, data = problem.nuisances, problem.codec, problem.whole
     rng, logging = np.random.default_rng(problem.settings.seed), nuisances.markov_logging.models[0]
     observations, weights = data.observations[rng.choice(data.start_rows, ROLLOUTS)], np.ones(ROLLOUTS)
-    inside, total, outside_total, chance = np.ones(ROLLOUTS), 0.0, 0.0, 0.0
+    inside, total, outside_total, probability = np.ones(ROLLOUTS), 0.0, 0.0, 0.0
     for step in range(min(length, MOST_STEPS)):
         inputs = covariates.of_states(codec, observations)
         actions = act(observations, step) if act else logging.sample(inputs, rng)
         outside = np.maximum(logging.outside(inputs, actions).sum(1), ~nuisances.support.reached(codec, observations))
         total, outside_total = total + weights.sum(), outside_total + weights @ outside
-        chance, inside = chance + (weights * inside) @ outside / ROLLOUTS, inside * (1 - outside)
+        probability, inside = probability + (weights * inside) @ outside / ROLLOUTS, inside * (1 - outside)
         if codec.discrete:
             drawn = (actions.cumsum(1)[:, :-1] < rng.random((ROLLOUTS, 1))).sum(1)
             actions = np.eye(codec.action_size, dtype=np.float32)[drawn]
@@ -85,10 +85,10 @@ def _rollouts(problem: Problem, act: Callable[[np.ndarray, int], np.ndarray] | N
         weights = weights * problem.settings.gamma * (1 - ending)
         if weights.mean() < NEGLIGIBLE:
             break
-    return Exits(outside_total / total, chance)
+    return Exits(outside_total / total, probability)
 
 
-def at_stake(problem: Problem, chance: float) -> tuple[float, float]:
-    """How far a value can fall and rise, if episodes leave the logs with that discounted chance."""
+def outside_bounds(problem: Problem, probability: float) -> tuple[float, float]:
+    """How far a value can fall and rise, if episodes leave the logs with that discounted probability."""
     (low, high), typical = problem.outside_range, np.quantile(problem.nuisances.returns_to_go, [0.1, 0.9])
-    return chance * float(typical[1] - low), chance * float(high - typical[0])
+    return probability * float(typical[1] - low), probability * float(high - typical[0])

@@ -32,11 +32,11 @@ def doubly_robust(
     found = _weighted_sums(problem, episodes, errors, starts, rest, False, normalised)
     found = replace(found, value=float(np.clip(found.value, *problem.possible))) if normalised else found
     exits, values = np.array([each.exits(problem) for each in members]), np.array([each.logged for each in backups])
-    stakes = [(exits * gap.clip(0)).mean(0) for gap in (values - low, high - values)]
-    noise = max(np.var(np.add.reduceat(stake, problem.steps.firsts)) for stake in stakes) * len(starts)
+    bounds = [(exits * gap.clip(0)).mean(0) for gap in (values - low, high - values)]
+    noise = max(np.var(np.add.reduceat(bound, problem.steps.firsts)) for bound in bounds) * len(starts)
     hidden = found.influence.hidden + noise + _kernel_bias(problem, members[0], episodes[0], backups[0]) ** 2
     found = replace(found, influence=found.influence._replace(hidden=hidden))
-    return _with_outside(problem, found.widened(*map(np.sum, stakes)), members, episodes)
+    return _with_outside(problem, found.widened(*map(np.sum, bounds)), members, episodes)
 
 
 def importance_sampling(
@@ -49,9 +49,9 @@ def importance_sampling(
     whole, normalised = method in ("is", "wis"), method.startswith("w") or data.propensities is None
     found = _weighted_sums(problem, episodes, rewards, np.zeros(data.num_episodes), rest, whole, normalised)
     found = replace(found, value=float(np.clip(found.value, *problem.possible))) if normalised else found
-    chance, (low, high) = np.mean([each.exits(problem).sum() for each in members]), problem.outside_range
-    stake = chance * (high - low if normalised else max(high, 0) - min(low, 0))
-    return _with_outside(problem, found.widened(stake, stake), members, episodes)
+    probability, (low, high) = np.mean([each.exits(problem).sum() for each in members]), problem.outside_range
+    bound = probability * (high - low if normalised else max(high, 0) - min(low, 0))
+    return _with_outside(problem, found.widened(bound, bound), members, episodes)
 
 
 def textbook_weights(problem: Problem, target: TargetPolicy) -> list[Episodes]:
@@ -111,11 +111,11 @@ def _with_outside(problem: Problem, found: Scores, members: list[Decisions], epi
     """Weights have a mean of 1. One that is surely lower shows decisions outside that the propensities missed."""
     steps, (low, high) = problem.steps, problem.outside_range
     missing = np.mean([each.missing for each in episodes], 0)
-    stake = float(np.diff(missing, prepend=0) @ problem.settings.gamma ** np.arange(len(missing))) * (high - low)
+    bound = float(np.diff(missing, prepend=0) @ problem.settings.gamma ** np.arange(len(missing))) * (high - low)
     visits = [steps.discounts * each.episodes(problem).weights_before for each in members]
     shares = [mass @ each.outside[steps.rows] / mass.sum() for mass, each in zip(visits, members, strict=True)]
     return replace(
-        found.widened(stake, stake), outside=round(float(max(np.mean(shares), missing[-1], found.outside)), 6)
+        found.widened(bound, bound), outside=round(float(max(np.mean(shares), missing[-1], found.outside)), 6)
     )
 
 

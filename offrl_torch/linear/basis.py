@@ -2,7 +2,7 @@
 
 Functions are coefficient vectors θ, with f(s, a) = φ(s, a)ᵀθ in the user's reward units. Means are over the n logged
 transitions, Σ = E[φφᵀ], and γ includes the factor 1 − terminated. A policy is an array with a row for each of
-`states`: chances of the K choices, or continuous actions.
+`states`: probabilities of the K choices, or continuous actions.
 """
 
 from collections.abc import Callable

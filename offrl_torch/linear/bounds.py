@@ -25,7 +25,7 @@ class End:
         self, solution: Solution, sign: int, level: float, seed: int, rival: tuple[Basis, Game] | None
     ) -> None:
         """`solution` has the unlogged pairs at this end of the range. `rival` is another weight class, and its game."""
-        self.solution, self.sign, self.miss = solution, sign, (1 - level) / 2
+        self.solution, self.sign, self.alpha = solution, sign, (1 - level) / 2
         self.tests, self.game = rival[0] if rival else solution.basis, rival[1] if rival else None
         self.bootstrap = Bootstrap(solution.basis, seed)
 
@@ -34,9 +34,9 @@ class End:
 
         That loss is BRM's Ê, and the square of MQL's for weights of root mean square 1.
         """
-        miss = self.miss if epsilon is not None else self.miss / 2
-        radius = np.quantile(self._noise_norms, 1 - miss) if epsilon is None else epsilon**0.5
-        starts = ndtri(1 - miss) * self.bootstrap.starts(self.solution.start_values).std()
+        alpha = self.alpha if epsilon is not None else self.alpha / 2
+        radius = np.quantile(self._noise_norms, 1 - alpha) if epsilon is None else epsilon**0.5
+        starts = ndtri(1 - alpha) * self.bootstrap.starts(self.solution.start_values).std()
         if self.game:
             move = self.game.best(self.sign, lambda weights: float(radius * np.linalg.norm(weights)))
             value, norm = move.value, self._norm(self.tests.mean(self.tests.logged(move.weights)))
@@ -54,7 +54,7 @@ class End:
             errors = basis.data.rewards + basis.discounts * values[basis.there] - basis.logged(move.q)
             stage = Stage(self.tests.logged(move.weights), errors)
             value, spread = move.value, influence(basis, values[basis.starts], [stage])
-        return value, float(ndtri(1 - self.miss)) * spread.standard_error(basis.data.clusters)
+        return value, float(ndtri(1 - self.alpha)) * spread.standard_error(basis.data.clusters)
 
     def bilevel(self, detection: Detection, penalty: float) -> tuple[float, float]:
         """The end of Zhou's value interval, Eq 3, and the σ_n that makes it one of a confidence interval.
@@ -67,7 +67,7 @@ class End:
         excess = -self.sign * self.bootstrap.starts(self.solution.start_values)
         value, cost = self.solution.value, 0.0
         if not strength:
-            return value, float(np.quantile(excess, 1 - self.miss))
+            return value, float(np.quantile(excess, 1 - self.alpha))
 
         def conjugates(means: np.ndarray) -> np.ndarray:
             return self.tests.average(detection.conjugate, -self.sign * self.tests.riesz(means) / strength)
@@ -80,7 +80,7 @@ class End:
                 value, weights = move.value, self.tests.logged(move.weights)
             cost += strength * mean * detection(weights / mean).mean()
             excess += strength * mean * self._over_draws(errors, conjugates)
-        return float(value + self.sign * cost), float(np.quantile(excess, 1 - self.miss))
+        return float(value + self.sign * cost), float(np.quantile(excess, 1 - self.alpha))
 
     def _best_strength(self, detection: Detection) -> float:
         """Judged on a few draws of the first stage's noise."""

@@ -20,8 +20,8 @@ class Chunk:
 
     def __init__(self, basis: Basis, features: Features, rows: slice, choosing: bool) -> None:
         here = basis.here[rows]
-        self.rows, self.span, self.here = rows, slice(here[0], here[-1] + 2), here - here[0]
-        self.block, self.actions = Block(features, basis.states[self.span]), basis.data.actions[rows]
+        self.rows, self.state_rows, self.here = rows, slice(here[0], here[-1] + 2), here - here[0]
+        self.block, self.actions = Block(features, basis.states[self.state_rows]), basis.data.actions[rows]
         self.choosing = choosing
 
     @cached_property
@@ -77,4 +77,4 @@ class Chunk:
 
     def following(self, policy: np.ndarray, states: np.ndarray | slice) -> np.ndarray:
         """φ(s, π) at some of its states."""
-        return (self.block.under if self.choosing else self.block.at)(policy[self.span][states], states)
+        return (self.block.under if self.choosing else self.block.at)(policy[self.state_rows][states], states)

@@ -34,7 +34,7 @@ class DenseBasis(Basis):
     damping = 10.0  # the price of features beyond the critic's, over the error that a constant of their size makes
 
     def __init__(self, data: Dataset, codec: Codec, gamma: float, features: Features, choosing: bool) -> None:
-        """`choosing` says that policies are chances of the features' choices even for continuous actions."""
+        """`choosing` says that policies are probabilities of the features' choices even for continuous actions."""
         super().__init__(data, codec, gamma)
         layout, self.features, self.choosing = Layout(data), features, choosing or codec.discrete
         self.states, self.here, self.there = layout.states(), layout.rows, layout.rows + 1
@@ -101,7 +101,7 @@ class DenseBasis(Basis):
     def total(self, masses: np.ndarray, policy: np.ndarray) -> np.ndarray:
         total, left = np.zeros(self.size), masses.copy()
         for chunk in self.chunks():
-            if len(states := np.flatnonzero(own := left[chunk.span])):
+            if len(states := np.flatnonzero(own := left[chunk.state_rows])):
                 total += own[states] @ chunk.following(policy, states)
             own[:] = 0  # the next chunk may share a state with this one
         return total
@@ -201,7 +201,7 @@ class DenseBasis(Basis):
         for chunk in self.chunks():
             part = compute(chunk)
             whole = np.empty((len(self.states), *part.shape[1:])) if whole is None else whole
-            whole[chunk.span] = part
+            whole[chunk.state_rows] = part
         assert whole is not None
         return whole
 

@@ -50,11 +50,11 @@ class Game:
             )
             return u * min(1.0, limit / max(float(np.linalg.norm(u)), 1e-300))
 
-        def reach(u: np.ndarray) -> float:
+        def value_of(u: np.ndarray) -> float:
             return float(u @ self.b + sign * self.radius * np.linalg.norm(self.c - self.a * u))
 
         def loss(logs: np.ndarray) -> float:
-            return sign * reach(u := choice(logs)) + cost(u - centre * self.one)
+            return sign * value_of(u := choice(logs)) + cost(u - centre * self.one)
 
         start = min((np.array([first, second]) for first in GRID for second in GRID), key=loss)
         simplex = start + (GRID[1] - GRID[0]) * np.array([[0, 0], [1, 0], [0, 1]])
@@ -64,7 +64,7 @@ class Game:
         theta = self.a * self.b + sign * pull * (self.c - centre * self.a * self.one)
         theta *= stiffness / (stiffness * self.a**2 + pull)
         theta *= min(1.0, self.radius / max(float(np.linalg.norm(theta)), 1e-300))
-        return Move(reach(u), self.left @ u[: len(self.left)], self.right @ theta[: len(self.right)])
+        return Move(value_of(u), self.left @ u[: len(self.left)], self.right @ theta[: len(self.right)])
 
     def _padded(self, vector: np.ndarray) -> np.ndarray:
         return np.pad(vector, (0, self.size - len(vector)))

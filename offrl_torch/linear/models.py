@@ -44,7 +44,7 @@ class ModelSet:
         self.margins = np.sqrt(2 * self.slack * variances)
         ends = np.where(data.terminations, states, basis.there)
         fit = sparse.coo_array((1 / counts[basis.pairs], (basis.pairs, ends)), (basis.size, states + 1)).tocsr().tocoo()
-        self.pairs, self.ends, self.chances = fit.row, fit.col, fit.data
+        self.pairs, self.ends, self.probs = fit.row, fit.col, fit.data
         self.firsts = np.flatnonzero(np.diff(self.pairs, prepend=-1))
         self.reachable = np.intersect1d(ends, np.append(basis.here, states))  # where an unlogged move may lead
 
@@ -85,7 +85,7 @@ class ModelSet:
         basis, lowered = self.basis, ours >= theirs
         rewards = basis.rewards - np.sign(ours - theirs) * self.margins
         rewards = np.where(basis.unlogged, np.where(lowered, *self.bounds), rewards)
-        pairs, ends, chances = self.pairs, self.ends, self.chances
+        pairs, ends, probs = self.pairs, self.ends, self.probs
         if len(known := self.reachable):
             leaks = np.where(lowered, known[values[known].argmin()], known[rival_values[known].argmax()])
             logged = pairs[self.firsts]
@@ -93,11 +93,11 @@ class ModelSet:
             def costs(at: np.ndarray, to: np.ndarray) -> np.ndarray:
                 return ours[at] * values[to] - theirs[at] * rival_values[to]
 
-            kept = tilt(chances, costs(pairs, ends), costs(logged, leaks[logged]), self.firsts, self.slack[logged])
-            chances = np.append(kept, (1 - np.add.reduceat(kept, self.firsts)).clip(0))
+            kept = tilt(probs, costs(pairs, ends), costs(logged, leaks[logged]), self.firsts, self.slack[logged])
+            probs = np.append(kept, (1 - np.add.reduceat(kept, self.firsts)).clip(0))
             pairs, ends = np.append(pairs, logged), np.append(ends, leaks[logged])
         going_on = ends < basis.shape[0]
-        entries = basis.discounts.max() * chances[going_on], (pairs[going_on], ends[going_on])
+        entries = basis.discounts.max() * probs[going_on], (pairs[going_on], ends[going_on])
         return Model(rewards, sparse.csr_array(entries, basis.moves.shape))
 
 
@@ -127,7 +127,7 @@ def tilt(fit: np.ndarray, costs: np.ndarray, outside: np.ndarray, firsts: np.nda
 
 
 def best_policy(models: ModelSet, objective: Objective, reference: np.ndarray, rounds: int) -> tuple[np.ndarray, float]:
-    """A policy, and its worst value, lead over `reference`, or negative regret.
+    """A policy, and its worst value, improvement on `reference`, or negative regret.
 
     The policy plays exponential weights, with a step size for each state, against the model's responses. Its
     iterates circle a mixed solution, so the mean of their later half, weighted by visits, competes with the best one.
@@ -144,7 +144,7 @@ def best_policy(models: ModelSet, objective: Objective, reference: np.ndarray, r
             rival = models.optimal(model, rival)
         return model, rival
 
-    def lead(outcome: Outcome, model: Model, rival: np.ndarray | None) -> float:
+    def improvement(outcome: Outcome, model: Model, rival: np.ndarray | None) -> float:
         return outcome.value - (0 if rival is None else models.outcome(model, rival).value)
 
     allowed = np.ones(basis.shape) if objective == "regret" else (basis.mu > 0) + reference
@@ -155,7 +155,7 @@ def best_policy(models: ModelSet, objective: Objective, reference: np.ndarray, r
     for done in range(rounds):
         model, rival = respond(policy, model, RESPONSES)
         outcome = models.outcome(model, policy)
-        best = max(best, (lead(outcome, model, rival), policy), key=lambda pair: pair[0])
+        best = max(best, (improvement(outcome, model, rival), policy), key=lambda pair: pair[0])
         average += (2 * done >= rounds - 1) * (basis.table(outcome.visits) + 1e-12 * policy)
         advantages = outcome.q - outcome.values[:-1, None]
         total, variance = total + advantages, variance + (policy * advantages**2).sum(1, keepdims=True)
@@ -163,7 +163,7 @@ def best_policy(models: ModelSet, objective: Objective, reference: np.ndarray, r
 
     def worth(policy: np.ndarray) -> float:
         worst, rival = respond(policy, model, FINAL_RESPONSES)
-        return lead(models.outcome(worst, policy), worst, rival)
+        return improvement(models.outcome(worst, policy), worst, rival)
 
     average /= average.sum(1, keepdims=True)
     candidates = [(policy, worth(policy)) for policy in (basis.greedy(average), average, best[1], reference)]

@@ -36,15 +36,15 @@ class Influence(NamedTuple):
 
 def influence(basis: Basis, start_values: np.ndarray, stages: Iterable[Stage]) -> Influence:
     """Episodes may be few, so the variance is never put below that of independent transitions."""
-    (shares, unseen), surprise = np.zeros((2, len(basis.data))), 0.0
+    (shares, unseen), rare = np.zeros((2, len(basis.data))), 0.0
     for weights, errors in stages:
         shares += weights * errors / len(errors)
         unseen += np.abs(weights) * pooled_deviation(basis, errors) / len(errors)
-        surprise += np.abs(errors).max() * (weights @ weights) / max(np.abs(weights).sum(), 1e-300) / len(errors)
+        rare += np.abs(errors).max() * (weights @ weights) / max(np.abs(weights).sum(), 1e-300) / len(errors)
     starts = (start_values - start_values.mean()) / len(start_values)
     terms = starts + np.bincount(basis.data.row_episodes, shares - shares.mean(), len(starts))
     shortfall = max(shares @ shares + starts @ starts - terms @ terms, 0)
-    return Influence(terms, float(shortfall + unseen**2 @ basis.leverages + surprise**2))
+    return Influence(terms, float(shortfall + unseen**2 @ basis.leverages + rare**2))
 
 
 def pooled_deviation(basis: Basis, errors: np.ndarray) -> float:

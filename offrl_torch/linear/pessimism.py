@@ -1,7 +1,7 @@
 """The least favourable critic for a policy, among those that fit the data.
 
 Write e for the projection of f − T^π f on the class. Any linear function c·θ of the critic is its value at LSTDQ's
-solution plus E[w·e], for the weights w = Σ⁻¹·occupancy(c). So each programme is a small one in e, and its critic is
+solution plus E[w·e], for the weights w = Σ⁻¹·occupancy(c). So each program is a small one in e, and its critic is
 Q^π for rewards that are lowered by a function of w.
 """
 
@@ -25,7 +25,7 @@ def pessimistic_critic(
 
 
 def lagrangian(beta: float) -> Penalty:
-    """PSPI's quadratic programme: min β·c·θ + ½·Ê."""
+    """PSPI's quadratic program: min β·c·θ + ½·Ê."""
     return lambda weights: beta * weights
 
 
@@ -40,7 +40,7 @@ def shift_budget(one: np.ndarray, budget: float, epsilon: float) -> Penalty:
     The constraint is |E[e]| + ρ·|e| ≤ ε, with ρ = sqrt(2·budget). Its tightest e is the normal of the set of weights
     within ρ of the segment from −1 to 1, at the point where the ray through w leaves that set.
     """
-    reach = (2 * budget) ** 0.5
+    radius = (2 * budget) ** 0.5
 
     def outward(point: np.ndarray) -> np.ndarray:
         return point - one * np.clip(point @ one / max(one @ one, 1e-300), -1, 1)
@@ -49,8 +49,8 @@ def shift_budget(one: np.ndarray, budget: float, epsilon: float) -> Penalty:
         ray = weights / max(float(np.linalg.norm(weights)), 1e-300)
         if not ray.any():
             return ray
-        length = scipy.optimize.brentq(lambda far: np.linalg.norm(outward(far * ray)) - reach, 0, reach + 2)
+        length = scipy.optimize.brentq(lambda far: np.linalg.norm(outward(far * ray)) - radius, 0, radius + 2)
         normal = outward(length * ray)
-        return epsilon * normal / (abs(normal @ one) + reach * np.linalg.norm(normal))
+        return epsilon * normal / (abs(normal @ one) + radius * np.linalg.norm(normal))
 
     return penalty

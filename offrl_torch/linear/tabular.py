@@ -33,8 +33,8 @@ class TabularBasis(Basis):
         self.mu, self.unlogged = self.table(self.counts / len(data)), (self.counts == 0).astype(float)
         self.rank = int(np.count_nonzero(self.counts))
         self._root = (self.counts > 0) * np.sqrt(len(data) / np.maximum(self.counts, 1))
-        chances = self.discounts / self.counts[self.pairs]
-        self.moves = sparse.csr_array((chances, (self.pairs, self.there)), (self.size, codec.states))  # γ·P
+        probs = self.discounts / self.counts[self.pairs]
+        self.moves = sparse.csr_array((probs, (self.pairs, self.there)), (self.size, codec.states))  # γ·P
 
     def logged(self, theta: np.ndarray) -> np.ndarray:
         return theta[self.pairs]
@@ -102,18 +102,18 @@ class TabularBasis(Basis):
         return policy - missing + missing.sum(1, keepdims=True) * self.behaviour
 
     def untrapped(self, policy: np.ndarray) -> tuple[np.ndarray, float]:
-        """For γ = 1: the policy, but with the logged one where it would go round for ever, and the chance of that.
+        """For γ = 1: the policy, but with the logged one where it would go round for ever, and the probability of that.
 
         One logged step from a state to itself is enough for such a loop, so mostly it marks a gap in the data.
         """
-        chance = 0.0
+        probability = 0.0
         for _ in self.states:
             filled = self.filled(policy)
             stuck = LEAK * self.table(self.equations(filled).occupancy(self.start(filled))).sum(1)
             if not (trapped := stuck > LEAK**0.5).any():
                 break
-            policy, chance = np.where(trapped[:, None], self.behaviour, policy), chance + stuck.sum()
-        return policy, min(float(chance), 1.0)
+            policy, probability = np.where(trapped[:, None], self.behaviour, policy), probability + stuck.sum()
+        return policy, min(float(probability), 1.0)
 
     def filled_critic(self, theta: np.ndarray) -> np.ndarray:
         return np.where(self.unlogged, self.at(theta, self.behaviour).repeat(self.shape[1]), theta)
@@ -145,7 +145,7 @@ class TabularBasis(Basis):
 
 
 def logits(policy: np.ndarray) -> np.ndarray:
-    """The flat logarithm of a table of chances, but finite."""
+    """The flat logarithm of a table of probabilities, but finite."""
     return np.log(policy, out=np.full(policy.shape, NEVER), where=policy > 0).ravel()
 
 

@@ -37,7 +37,7 @@ _BOTH: dict[str, tuple[Any, Any]] = {
         name: (getattr(torch, name), getattr(np, name))
         for name in ("arange", "concatenate", "exp", "stack", "tanh", "where")
     },
-    "product": (torch.bmm, np.ndarray.dot),  # for a batch of members, and for one
+    "matmul": (torch.bmm, np.ndarray.dot),  # for a batch of members, and for one
     "layer_norm": (lambda x: torch.layer_norm(x, x.shape[-1:], eps=EPSILON), _layer_norm),
     "one_hot_max": (
         lambda x: torch.zeros_like(x).scatter_(-1, x.argmax(-1, keepdim=True), 1.0),

@@ -176,7 +176,7 @@ class MLP(Ensemble):
         return self._hidden(x.expand(members or self.shape.members, -1, -1))
 
     def head(self, features: Array) -> Array:
-        return self._affine(features, self.depth, library(features).product)
+        return self._affine(features, self.depth, library(features).matmul)
 
     @torch.no_grad()
     def scale_outputs(self, factor: float | Tensor) -> Self:
@@ -187,13 +187,13 @@ class MLP(Ensemble):
     def _hidden(self, x: Array) -> Array:
         xp = library(x)
         for layer in range(self.depth):
-            x = self._affine(x, layer, _bf16_product if self.bf16 and layer else xp.product)
+            x = self._affine(x, layer, _bf16_matmul if self.bf16 and layer else xp.matmul)
             x = xp.relu_(xp.layer_norm(x) if self.shape.layer_norm else x)
         return x
 
-    def _affine(self, x: Array, layer: int, product: Callable[[Array, Array], Array]) -> Array:
+    def _affine(self, x: Array, layer: int, matmul: Callable[[Array, Array], Array]) -> Array:
         weight, bias = self._views[layer] if isinstance(x, np.ndarray) else self._layer(layer, x.shape[0])
-        x = product(x, weight)
+        x = matmul(x, weight)
         x += bias
         return x
 
@@ -212,7 +212,7 @@ def cpu_has_bf16() -> bool:
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
-def _bf16_product(x: Tensor, weight: Tensor) -> Tensor:
+def _bf16_matmul(x: Tensor, weight: Tensor) -> Tensor:
     x, weight = x.bfloat16(), weight.bfloat16()
     if x.device.type == "cpu" and not cpu_has_bf16():  # the same rounding, without PyTorch's 100 times slower kernel
         x, weight = x.float(), weight.float()

@@ -97,11 +97,11 @@ class Block:
             return self.features.ask(self.observations[rows], actions)
         return _outer(self.states[rows], self.features.of_actions(actions))
 
-    def under(self, chances: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
-        """φ(s, π), for the (B, K) chances of the choices."""
+    def under(self, probs: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+        """φ(s, π), for the (B, K) probabilities of the choices."""
         if self.features.joint:
-            return np.einsum("bk,bkd->bd", chances, self._pairs[rows])
-        return _outer(self.states[rows], chances @ self._actions)
+            return np.einsum("bk,bkd->bd", probs, self._pairs[rows])
+        return _outer(self.states[rows], probs @ self._actions)
 
     def table(self, theta: np.ndarray) -> np.ndarray:
         """φᵀθ of each choice: (B, K) for (d,) coefficients, or (E, B, K) for (E, d)."""
@@ -112,7 +112,7 @@ class Block:
     def widths(self, root: np.ndarray) -> np.ndarray:
         """|φᵀ·root| of each choice, shape (B, K)."""
         each = (np.tile(choice, (len(self.observations), 1)) for choice in np.eye(len(self.features.choices)))
-        return np.column_stack([np.linalg.norm(self.under(chances) @ root, axis=1) for chances in each])
+        return np.column_stack([np.linalg.norm(self.under(probs) @ root, axis=1) for probs in each])
 
     @cached_property
     def states(self) -> np.ndarray:

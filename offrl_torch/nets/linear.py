@@ -56,8 +56,8 @@ class LinearPolicy(Policy):
         else:
             needed, places = np.unique(steps, return_inverse=True)
             scores = self._scores(observations, thetas(self.net)[needed])[places, np.arange(len(steps))][None]
-        chances = self._chances(scores, observations).astype(np.float32)
-        return chances if self.codec.discrete else chances @ self.codec.encode_actions(self.features.choices)
+        probs = self._probs(scores, observations).astype(np.float32)
+        return probs if self.codec.discrete else probs @ self.codec.encode_actions(self.features.choices)
 
 
 class LinearCritic(FittedCritic):

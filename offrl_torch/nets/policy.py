@@ -91,7 +91,7 @@ class Policy(Fitted):
         self._member, self._step = int(self._rng.integers(self.members)), 0
 
     def probs(self, observations: Any) -> np.ndarray:
-        """The chance of each of `actions` in this episode, for one observation or a batch."""
+        """The probability of each of `actions` in this episode, for one observation or a batch."""
         choices = len(self.actions)
         answers, single = self._answer(observations)
         probs = (answers / answers.sum(1, float, keepdims=True)).reshape(-1, choices)
@@ -151,7 +151,7 @@ class Policy(Fitted):
         if steps is not None and not self.codec.horizon:
             outputs = outputs[steps, library(outputs).arange(steps.shape[0])][None]
         if self.codec.discrete:
-            return self._chances(outputs, observations)
+            return self._probs(outputs, observations)
         if self.output == "greedy":
             return mean_action(outputs[-1:], self.codec.action_size)
         return library(outputs).concatenate(distribution(outputs[-self.members :], False, self.codec.action_size), -1)
@@ -160,7 +160,7 @@ class Policy(Fitted):
         rows = with_clock(observations, steps) if self.codec.horizon and steps is not None else observations
         return self.encoded_answers(self.codec.encode_observations(rows), steps)
 
-    def _chances(self, outputs: Array, observations: Array) -> Array:
+    def _probs(self, outputs: Array, observations: Array) -> Array:
         if outputs.shape[0] == 1:
             logits = outputs
         elif self.anchor:

@@ -57,7 +57,7 @@ class Propensities(NamedTuple):
 
 
 def lacking(probs: np.ndarray, propensities: np.ndarray, least: np.ndarray) -> np.ndarray:
-    """A policy's chance of each action that has too small a propensity. Taking it as rarely needs no overlap."""
+    """A policy's probability of each action that has too small a propensity. Taking it as rarely needs no overlap."""
     return probs * ((propensities < least) & (probs > 2 * propensities))
 
 
@@ -160,15 +160,15 @@ def _boxes(inputs: Inputs, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]
         some = slice(None, None, 1 + inputs.size // min(MOST_ROWS, 500_000 // width))
         grown = DecisionTreeClassifier(criterion="log_loss", max_leaf_nodes=MOST_LEAVES, max_depth=5, random_state=0)
         paths = grown.fit(inputs.covariates[some], actions[some].argmax(1)).decision_path(inputs.covariates[some])
-        tree, counts, surprise = grown.tree_, paths.T @ actions[some], math.log(inputs.size * width) + 6
+        tree, counts, critical = grown.tree_, paths.T @ actions[some], math.log(inputs.size * width) + 6
         waiting = [(0, np.array([[-np.inf], [np.inf]]).repeat(width, 1))]
         while waiting:
             node, box = waiting.pop()
             for end, child in ((1, tree.children_left[node]), (0, tree.children_right[node])):
                 if child > 0:
                     (inner := box.copy())[end, tree.feature[node]] = tree.threshold[node]
-                    chances = -counts[child].sum() * np.log1p(-counts[node] / (counts[node].sum() + 1))
-                    if (never := (counts[child] == 0) & (chances > surprise)).any():
+                    evidence = -counts[child].sum() * np.log1p(-counts[node] / (counts[node].sum() + 1))
+                    if (never := (counts[child] == 0) & (evidence > critical)).any():
                         found.append((inner, never))
                     waiting.append((child, inner))
     boxes, never = (np.array([each[at] for each in found]) for at in range(2))

@@ -18,7 +18,7 @@ def minimax_bellman_loss(values: Tensor, targets: Tensor, backups: Tensor, expec
 
     At the best helper, g = T^π f, Ê is the mean of h², where h = E[f(s, a) − backup | s, a], and its gradient is
     2·E[h·(∇f(s, a) − ∇backup)]. In the first term the sampled error can stand for h without bias, which makes it a
-    regression on `targets` (the backups, or a target network's). Only the second needs the helper's estimate of h,
+    regression on `targets` (the backups, or a target network's). Only the second needs an estimate of h,
     `expected_errors`: the sampled error there would be double sampling. The value returned is the regression's.
     """
     correction = -2 * expected_errors.detach() * (backups - backups.detach())

@@ -9,7 +9,7 @@ def absolute_pessimism(start_values: Tensor, horizon: float) -> Tensor:
 
 
 def relative_pessimism(policy_values: Tensor, logged_values: Tensor) -> Tensor:
-    """E_μ[f(s, π) − f(s, a)]: the policy's lead over the logged one, per step, according to f."""
+    """E_μ[f(s, π) − f(s, a)]: the policy's advantage over the logged actions, per step, according to f."""
     return (policy_values - logged_values).mean(-1).sum()
 
 

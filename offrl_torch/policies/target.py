@@ -152,5 +152,7 @@ class TargetPolicy:
 def require_allowed(policy: Target, data: Dataset, codec: Codec) -> None:
     if mask := codec.mask:
         answers = TargetPolicy(policy, data.observations, codec, steps=data.row_steps).answers.numpy()
-        chances = (answers * (data.observations[:, mask] == 0)).sum(-1).max(0)
-        columns.refuse("the policy", chances, chances > 1e-6, "is its chance of an action that the mask does not allow")
+        probs = (answers * (data.observations[:, mask] == 0)).sum(-1).max(0)
+        columns.refuse(
+            "the policy", probs, probs > 1e-6, "is its probability of an action that the mask does not allow"
+        )

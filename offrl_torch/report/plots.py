@@ -22,7 +22,7 @@ LONGEST_LABEL = 40
 
 
 def intervals(rows: Mapping[str, Interval], logged: Interval) -> str:
-    """One line for each row, over a band for the logged policy. An open end runs to the edge, with an arrow."""
+    """One line for each row, over a band for the logging policy. An open end runs to the edge, with an arrow."""
     table = np.array([*rows.values(), logged])
     finite = table[np.isfinite(table)]
     margin = 0.15 * (np.ptp(finite) or abs(finite[0]) or 1)
@@ -31,7 +31,7 @@ def intervals(rows: Mapping[str, Interval], logged: Interval) -> str:
         figure = Figure(figsize=(7.5, 1.2 + 0.36 * len(rows)), layout="constrained")
         axes = figure.subplots()
         axes.axvspan(*table[-1, 1:].clip(*edges), color=LOGGED, alpha=0.2, linewidth=0)
-        axes.axvline(logged.value, color=LOGGED, label="the logged policy")
+        axes.axvline(logged.value, color=LOGGED, label="the logging policy")
         values, lowers, uppers = table[:-1].clip(*edges).T
         axes.hlines(range(len(rows)), lowers, uppers, color=INK)
         axes.plot(values, range(len(rows)), "o", color=INK)

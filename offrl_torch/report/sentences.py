@@ -11,7 +11,7 @@ VERDICTS = {
     "worse": "{} is worse than {}",
     "cannot tell": "The data cannot tell whether {} is better than {}",
 }
-LOGGED, OTHER = "the logged policy", "the policy that it is compared with"
+LOGGED, OTHER = "the logging policy", "the policy that it is compared with"
 MOST_SHARES = 12
 
 
@@ -44,7 +44,7 @@ def verdict(estimate: Estimate, name: str | None = None) -> str:
 
 
 def tuning(found: Tuning) -> list[str]:
-    unproved = "No candidate is shown to beat the logged policy, so the logs give no ground to replace it."
+    unproved = "No candidate is shown to beat the logging policy, so the logs give no ground to replace it."
     return [unproved] * (found.verdict != "better") + failures(found.failed)
 
 

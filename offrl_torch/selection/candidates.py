@@ -9,7 +9,7 @@ from offrl_torch.engine.workers import folder_name
 from offrl_torch.selection.registry import learner
 
 Spec = str | type[Learner] | Mapping[str, Any]
-COMMON = ("gamma", "holdout", "horizon", *CODE)  # all answer one question, and set the same episodes aside
+COMMON = ("gamma", "holdout", "horizon", *CODE)  # all answer one question, and hold out the same episodes
 
 
 def _degrees(algo: str, *betas: float) -> list[Spec]:

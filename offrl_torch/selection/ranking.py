@@ -35,7 +35,7 @@ ENTRANTS = (  # the critics that a tournament chooses among, for each policy
 
 @dataclass(frozen=True)
 class Ranking:
-    """Best first. Each interval and verdict allows for the choice: they all hold together with chance `level`."""
+    """Best first. Each interval and verdict allows for the choice: they all hold together with probability `level`."""
 
     scores: dict[str, float]  # what the order is by
     estimates: dict[str, Estimate]
@@ -103,7 +103,7 @@ def _named(candidates: Mapping[str, Named] | Sequence[Named]) -> dict[str, Targe
 
 
 def _guarded(problem: Problem, found: Scores) -> float:
-    """The value, less one standard error, and less the share of its lead that lies outside the logs."""
+    """The value, less one standard error, and less the share of its improvement that lies outside the logs."""
     error, outside = (
         found.influence.standard_error(problem.data.clusters),
         found.outside if np.isfinite(found.below) else 1,

@@ -1,4 +1,4 @@
-"""Training that keeps its best checkpoint, and stops early, by offline estimates on the episodes set aside."""
+"""Training that keeps its best checkpoint, and stops early, by offline estimates on the episodes held out."""
 
 import json
 from collections.abc import Callable
@@ -57,7 +57,7 @@ def best_checkpoint(
 
 
 def chosen_among(policy: Policy, count: int) -> Policy:
-    """Records that the policy was picked on the episodes set aside, so that its intervals there allow for that."""
+    """Records that the policy was picked on the episodes held out, so that its intervals there allow for that."""
     assert policy.provenance
     policy.provenance = policy.provenance._replace(choices=count)
     return policy

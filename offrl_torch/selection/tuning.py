@@ -1,4 +1,4 @@
-"""Trains several candidates, and picks one on the episodes that all of them set aside."""
+"""Trains several candidates, and picks one on the episodes that all of them held out."""
 
 import os
 import tempfile
@@ -66,7 +66,7 @@ class Tuning(Ranking):
 
     @property
     def verdict(self) -> Verdict:
-        """Anything but "better" means that no candidate was shown to beat the logged policy."""
+        """Anything but "better" means that no candidate was shown to beat the logging policy."""
         return self.estimate.verdict
 
 
@@ -93,7 +93,7 @@ class Search:
         probe = PEVI(data, **{name: value for name, value in self.shared.items() if name not in ONLY_JUDGING})
         if not probe.held_out.any():
             raise ValueError(
-                f"tune judges candidates on episodes set aside, which needs holdout above 0 and {FEWEST_CLUSTERS} "
+                f"tune judges candidates on held-out episodes, which needs holdout above 0 and {FEWEST_CLUSTERS} "
                 f"episodes or groups. The dataset has {data.clusters.max() + 1}"
             )
         self.recipes = specs.recipes(specs.grid(probe) if candidates is None else candidates, self.shared)
@@ -129,7 +129,7 @@ class Search:
         return policy
 
     def conclude(self, trained: dict[str, Policy], failed: dict[str, str], progress: bool | None) -> Tuning:
-        """From `trained` and the folder's. One that is shown to beat the logged policy goes before any that is not."""
+        """From `trained` and the folder's. One that is shown to beat the logging policy goes before any that is not."""
         paths = self.out.glob(f"candidates/*/{CHOSEN}") if self.out else ()  # with those of an earlier tuning there
         stored = {path.parent.name: load_policy(path, **self.code) for path in paths if path.parent.name not in trained}
         tried = stored | trained
@@ -146,7 +146,7 @@ class Search:
         if self.out:
             for path in self.out.glob("candidates/*/policy.safetensors"):  # any of them may be taken from there
                 chosen_among(load_policy(path, **self.code), count).save(path)
-            chosen[order[0]].save(RunFolder(self.out).product("policy"))
+            chosen[order[0]].save(RunFolder(self.out).output("policy"))
         scores = {name: found.scores[name] for name in order}
         return Tuning(scores, {name: found.estimates[name] for name in order}, found.method, level, chosen, failed)
 

@@ -1,4 +1,4 @@
-"""PRO-RL (Zhan et al., 2022; survey, section 6.3): the regularised linear programme for the best occupancy,
+"""PRO-RL (Zhan et al., 2022; survey, section 6.3): the regularised linear program for the best occupancy,
 
     min over v, max over w ≥ 0, of E_d0[v]/H + E_μ[w·(r + γ·v(s′) − v(s)) − α·(w − 1)²/2],
 

@@ -63,7 +63,7 @@ def test_from_a_table_to_a_ranking_and_an_export(command):
         assert command(f"train algo={algo} {source} out={algo}")[0] == 0
     status, shown, _ = command("rank checkpoints=[bc,fqi]")
     assert (status, result("runs/ranking-1")["ranking"]["best"]) == (0, "fqi")
-    assert "fqi, is better than the logged policy" in " ".join(shown.split())
+    assert "fqi, is better than the logging policy" in " ".join(shown.split())
     assert command("evaluate checkpoint=fqi method=wis horizon=1")[0] == command("export checkpoint=fqi")[0] == 0
     assert (result("fqi/evaluation-1")["estimate"]["episodes"], result("fqi/evaluation-1")["estimate"]["value"]) == (
         80,

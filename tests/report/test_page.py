@@ -26,7 +26,7 @@ def test_the_verdict_comes_first_names_stay_text_and_nothing_is_fetched(tmp_path
     ranking = offrl.rank({"<b>x</b>": always([0.0, 1]), "=1+1 $x^$": always([1.0, 0]), 7: always([0.5, 0.5])}, data)
     page = Page(offrl.write_report(ranking, tmp_path / "report.html", title="<script>"))
     assert page.text[0] == "<script>"
-    assert page.text[1].startswith("The best candidate, <b>x</b>, is better than the logged policy")
+    assert page.text[1].startswith("The best candidate, <b>x</b>, is better than the logging policy")
     assert page.text.count("<b>x</b>") == page.text.count("=1+1 $x^$") == 2  # in the plot and in the table
     assert f"{ranking.estimates[7].lower:.4g}" in page.text
     assert not {"b", "script"} & set(page.tags)

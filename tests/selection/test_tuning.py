@@ -105,7 +105,7 @@ def test_the_best_checkpoint_is_kept_and_patience_stops_the_run_even_across_a_cr
         ({"candidates": [{"algo": "pspi", "betta": 1}]}, "did you mean 'beta'"),
         ({"candidates": [{"algo": "pspi", "gamma": 0.5}]}, "same for every candidate"),
         ({"candidates": [{"algo": "pevi", "regularisation": 1}]}, "every candidate failed.*needs an actor"),
-        ({"holdout": 0}, "episodes set aside"),
+        ({"holdout": 0}, "held-out episodes"),
         ({"patience": 2}, "less than checkpoints"),
         ({"method": "magic"}, "unknown method"),
         ({"estimator": {"independent": True}}, "trained on"),
