@@ -6,14 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from offrl_torch.base.trainer import LINEAR, Trainer
-from offrl_torch.data.dataset import Dataset
-from offrl_torch.engine.loading import open_policy
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Run
-from offrl_torch.engine.settings import CODE
-from offrl_torch.function_classes.choice import FunctionClass
-from offrl_torch.linear.basis import Basis
-from offrl_torch.nets.fitted import FittedCritic
+from offrl_torch.data import Dataset
+from offrl_torch.engine import CODE, Run, TrainingProblem, open_policy
+from offrl_torch.function_classes import FunctionClass
+from offrl_torch.linear import Basis
+from offrl_torch.nets import FittedCritic
 from offrl_torch.policies import holdout, target
 from offrl_torch.solvers.evaluation import EvaluationObjective, evaluation_solver
 

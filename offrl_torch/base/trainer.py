@@ -8,24 +8,17 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from offrl_torch.data.codec import Codec
+from offrl_torch.data import Codec
 from offrl_torch.data.dataset import Dataset, require_dataset
 from offrl_torch.data.provenance import Provenance
 from offrl_torch.data.units import require_finite
-from offrl_torch.engine import devices
+from offrl_torch.engine import Hooks, Run, TrainingProblem, devices
 from offrl_torch.engine.checkpoints import HELD_OUT
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Hooks, Run
 from offrl_torch.engine.settings import CODE, LearnerSettings, Settings, config, for_cases
-from offrl_torch.function_classes import choice, linear
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.nets.encoders import Encoder
-from offrl_torch.nets.features import Features
-from offrl_torch.nets.fitted import Fitted
-from offrl_torch.nets.policy import Policy
+from offrl_torch.function_classes import Networks, choice, linear
+from offrl_torch.nets import Encoder, Features, Fitted, Policy
 from offrl_torch.nuisances.support import Support
-from offrl_torch.policies import holdout
-from offrl_torch.policies.trained import TrainedPolicy
+from offrl_torch.policies import TrainedPolicy, holdout
 
 Output = TypeVar("Output", bound=Fitted)
 LINEAR = ("tabular", "linear")

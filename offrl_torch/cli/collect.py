@@ -4,8 +4,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from offrl_torch.cli import config as configs
 from offrl_torch.data.collection import collect
-from offrl_torch.engine.loading import load_policy
-from offrl_torch.engine.settings import Checked
+from offrl_torch.engine import Checked, load_policy
 from offrl_torch.report import results, terminal
 
 

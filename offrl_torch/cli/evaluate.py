@@ -6,7 +6,7 @@ from pydantic import NonNegativeInt
 
 from offrl_torch.cli import config as configs
 from offrl_torch.cli import judging, runs
-from offrl_torch.engine.settings import Checked
+from offrl_torch.engine import Checked
 from offrl_torch.evaluation.estimate import evaluate
 from offrl_torch.report import results
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from offrl_torch.cli import config as configs
 from offrl_torch.cli import runs
-from offrl_torch.engine.loading import load_policy
+from offrl_torch.engine import load_policy
 from offrl_torch.report.export import export
 
 

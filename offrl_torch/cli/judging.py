@@ -8,7 +8,7 @@ from offrl_torch.cli import config as configs
 from offrl_torch.cli import runs
 from offrl_torch.cli.config import Config
 from offrl_torch.data.rules import Typed, always
-from offrl_torch.engine.loading import open_policy
+from offrl_torch.engine import open_policy
 from offrl_torch.evaluation.estimate import Estimate
 from offrl_torch.report import results, terminal
 from offrl_torch.report.page import write_report

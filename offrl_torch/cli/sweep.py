@@ -13,7 +13,7 @@ from offrl_torch import storage
 from offrl_torch.cli import MULTIRUN, launching, runs, train
 from offrl_torch.cli import config as configs
 from offrl_torch.cli.job import Job
-from offrl_torch.engine.loading import load_policy
+from offrl_torch.engine import load_policy
 from offrl_torch.engine.run_folder import RESULT
 from offrl_torch.engine.workers import folder_name, planned
 from offrl_torch.report import results, terminal

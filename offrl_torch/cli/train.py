@@ -9,19 +9,15 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from offrl_torch.base.trainer import Trainer
+from offrl_torch.base import Trainer
 from offrl_torch.cli import config as configs
 from offrl_torch.cli import runs
 from offrl_torch.cli.config import Config
 from offrl_torch.cli.launching import PREFIXES
-from offrl_torch.engine import migrations
-from offrl_torch.engine.loading import load_policy
-from offrl_torch.engine.run import Hooks
-from offrl_torch.engine.run_folder import RunFolder
-from offrl_torch.engine.settings import Checked, Settings
+from offrl_torch.engine import Checked, Hooks, RunFolder, Settings, load_policy, migrations
 from offrl_torch.engine.workers import working
 from offrl_torch.evaluation.rollouts import rollout
-from offrl_torch.nets.policy import Policy
+from offrl_torch.nets import Policy
 from offrl_torch.report import results, terminal
 from offrl_torch.selection import registry
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from offrl_torch import storage
 from offrl_torch.engine import devices, migrations
 from offrl_torch.engine.run_folder import RunFolder
-from offrl_torch.nets.fitted import Fitted
+from offrl_torch.nets import Fitted
 
 Kept = TypeVar("Kept", bound=nn.Module | Tensor)
 HELD_OUT = "episodes set aside"  # a key of stored runs

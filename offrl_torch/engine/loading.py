@@ -11,10 +11,9 @@ from torch import nn
 from offrl_torch import storage
 from offrl_torch.data.exported import Exported
 from offrl_torch.engine.run_folder import RunFolder
+from offrl_torch.nets import Fitted, FittedCritic, Policy
 from offrl_torch.nets.features import FeatureFunction, Features
-from offrl_torch.nets.fitted import Fitted, FittedCritic
 from offrl_torch.nets.linear import LinearCritic, LinearPolicy
-from offrl_torch.nets.policy import Policy
 
 Loaded = TypeVar("Loaded", bound=Fitted)
 

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from offrl_torch import storage
-from offrl_torch.nets.ensembles import Table
+from offrl_torch.nets import Table
 
 # What runs from before each of these settings did.
 SETTINGS = {"holdout": 0, "start": "logged", "independent": True}

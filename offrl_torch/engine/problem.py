@@ -4,10 +4,7 @@ from functools import cached_property
 
 import torch
 
-from offrl_torch.data.codec import Codec
-from offrl_torch.data.dataset import Dataset
-from offrl_torch.data.packed import Packed
-from offrl_torch.data.timing import TimedDataset
+from offrl_torch.data import Codec, Dataset, Packed, TimedDataset
 from offrl_torch.data.units import Units, effective_horizon, value_range
 from offrl_torch.engine.settings import Settings
 

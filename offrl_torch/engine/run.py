@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from offrl_torch.data.packed import Batch
+from offrl_torch.data import Batch
 from offrl_torch.engine import devices
 from offrl_torch.engine.acceleration import Metrics, Step, accelerate, keep_freed_memory
 from offrl_torch.engine.checkpoints import State
@@ -21,7 +21,7 @@ from offrl_torch.engine.problem import TrainingProblem
 from offrl_torch.engine.run_folder import RESULT, RunFolder
 from offrl_torch.engine.settings import Settings
 from offrl_torch.engine.watching import curve_writer, progress_bar, stop_requests
-from offrl_torch.nets.fitted import Fitted
+from offrl_torch.nets import Fitted
 
 LOG_POINTS = 50  # in a run, and at least every LOG_STEPS
 LOG_STEPS = 1000

@@ -11,10 +11,10 @@ from offrl_torch.evaluation.decisions import Decisions
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.evaluation.scores import Scores
 from offrl_torch.evaluation.tails import Tails
-from offrl_torch.linear.noise import Influence
+from offrl_torch.linear import Influence
 from offrl_torch.nuisances.covariates import MOST_ONE_HOT
 from offrl_torch.nuisances.crossfit import CrossFit
-from offrl_torch.policies.target import Target
+from offrl_torch.policies import Target
 from offrl_torch.trainers.fqe import FQE
 from offrl_torch.trainers.model_estimator import ModelEstimator
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data import Dataset
 from offrl_torch.nuisances.covariates import standardised
 
 MOST_ACTIONS = 16  # columns of an action that are summarised

@@ -7,7 +7,7 @@ import numpy as np
 from offrl_torch.evaluation.decisions import Decisions
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.nuisances import crossfit
-from offrl_torch.policies.target import Target
+from offrl_torch.policies import Target
 from offrl_torch.trainers.fqe import FQE
 
 

@@ -10,8 +10,8 @@ from offrl_torch.evaluation.importance import NEVER, Episodes
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.evaluation.scores import weight_diagnostics
 from offrl_torch.nuisances import logging_policy
+from offrl_torch.policies import Target, TargetPolicy
 from offrl_torch.policies import target as target_policy
-from offrl_torch.policies.target import Target, TargetPolicy
 
 ENOUGH = 30  # effective rows, for which a kernel is widened
 SAME = 1e-5  # of continuous actions, in half ranges

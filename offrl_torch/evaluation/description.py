@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from offrl_torch.data.codec import Codec
+from offrl_torch.data import Codec
 from offrl_torch.data.dataset import Dataset, require_dataset
 from offrl_torch.data.provenance import FEWEST_CLUSTERS, episode_digests
 

@@ -5,11 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from offrl_torch.data import columns
-from offrl_torch.data.codec import Codec
-from offrl_torch.data.dataset import Dataset
-from offrl_torch.data.units import discounts, occupancy_scale
-from offrl_torch.engine.settings import Settings
+from offrl_torch.data import Codec, Dataset, columns, discounts, occupancy_scale
+from offrl_torch.engine import Settings
 from offrl_torch.objectives.weights import flow_violation
 from offrl_torch.policies import target as target_policy
 

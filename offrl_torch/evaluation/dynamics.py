@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from offrl_torch.data.codec import Codec
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data import Codec, Dataset
 from offrl_torch.nuisances import covariates, crossfit
 from offrl_torch.nuisances.crossfit import Folds
 

@@ -8,13 +8,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from offrl_torch.base.estimator import Estimator
-from offrl_torch.data.codec import Codec
+from offrl_torch.base import Estimator
+from offrl_torch.data import Codec
 from offrl_torch.data.dataset import Dataset, require_dataset
 from offrl_torch.data.external import Spaces
 from offrl_torch.data.rules import Always
-from offrl_torch.engine import devices
-from offrl_torch.engine.loading import open_policy
+from offrl_torch.engine import devices, open_policy
 from offrl_torch.engine.settings import unknown_setting
 from offrl_torch.evaluation import assumptions, auto, critics, decisions, fitted, marginal, sequential, tails
 from offrl_torch.evaluation.decisions import Decisions

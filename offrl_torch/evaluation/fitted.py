@@ -10,8 +10,7 @@ from offrl_torch.evaluation import overlap
 from offrl_torch.evaluation.decisions import Decisions
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.evaluation.scores import FEWEST_EFFECTIVE, Scores, typical_weight
-from offrl_torch.linear import coverage
-from offrl_torch.linear.noise import Influence, influence
+from offrl_torch.linear import Influence, coverage, influence
 from offrl_torch.nets.features import MOST_FEATURES
 from offrl_torch.nuisances import covariates, ridge
 from offrl_torch.nuisances.learners import NONLINEAR

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data import Dataset
 
 LARGEST_LOG = 150.0  # of an unnormalised weight, so that its fourth power is finite
 NEGLIGIBLE_TAIL = 1e-4  # of the value

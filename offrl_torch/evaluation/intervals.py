@@ -8,7 +8,7 @@ from scipy.special import betaincinv, ndtri, stdtrit
 
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.evaluation.scores import FEWEST_EFFECTIVE, Scores
-from offrl_torch.linear.noise import Influence
+from offrl_torch.linear import Influence
 
 MUCH = 0.05  # of a policy. If more lies outside the logs, the logged range is no guide to it
 HEAVY = 0.5  # the tail index above which the variance is infinite. From 1 the mean is too

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from offrl_torch.data.units import effective_horizon
+from offrl_torch.data import effective_horizon
 from offrl_torch.evaluation.critics import Backups
 from offrl_torch.evaluation.decisions import Decisions
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.evaluation.scores import FEWEST_EFFECTIVE, Scores, typical_weight, unseen, weight_diagnostics
-from offrl_torch.linear.noise import Influence
+from offrl_torch.linear import Influence
 from offrl_torch.nuisances import covariates, ridge, threads
 from offrl_torch.nuisances.learners import NONLINEAR
 from offrl_torch.nuisances.models import ROWS_AT_ONCE, Inputs
-from offrl_torch.policies.target import Target, TargetPolicy
+from offrl_torch.policies import Target, TargetPolicy
 
 SPLINE_ROWS = 2000  # from which the critic has splines, as a policy may bend a value that is linear in the logs
 CLOCK_KNOTS = 6

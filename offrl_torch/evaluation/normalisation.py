@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data import Dataset
 
 # D4RL's reference returns (Fu and others, 2020; d4rl/infos.py, Apache-2.0), for datasets that carry none.
 D4RL_RETURNS = {

@@ -4,8 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from offrl_torch.data.codec import Codec
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data import Codec, Dataset
 from offrl_torch.data.units import Units, returns_to_go
 from offrl_torch.evaluation import confounders
 from offrl_torch.evaluation.dynamics import Dynamics

@@ -8,7 +8,7 @@ import numpy as np
 from offrl_torch.evaluation.decisions import Decisions
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.nuisances import covariates
-from offrl_torch.policies.target import Target, TargetPolicy
+from offrl_torch.policies import Target, TargetPolicy
 
 ROLLOUTS, MOST_STEPS = 256, 400
 MOST_COLUMNS = 256  # of an observation that a model is fitted to

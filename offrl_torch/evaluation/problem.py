@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from offrl_torch.base.estimator import Estimator
-from offrl_torch.data.codec import Codec
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.base import Estimator
+from offrl_torch.data import Codec, Dataset
 from offrl_torch.data.units import possible_range, require_finite
-from offrl_torch.engine.settings import CODE
+from offrl_torch.engine import CODE
 from offrl_torch.evaluation.importance import Episodes
 from offrl_torch.evaluation.nuisances import Nuisances
 from offrl_torch.evaluation.scores import Scores
 from offrl_torch.evaluation.settings import EvaluationSettings
-from offrl_torch.linear.basis import Basis
-from offrl_torch.policies.target import Target, TargetPolicy
+from offrl_torch.linear import Basis
+from offrl_torch.policies import Target, TargetPolicy
 from offrl_torch.solvers.evaluation import PolicyEvaluation
 
 FEW_STEPS = 5  # up to which each step gets a regression of its own

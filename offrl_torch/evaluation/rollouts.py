@@ -8,9 +8,8 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from offrl_torch.data.episodes import Behaviour, Env, as_env, flattened
 from offrl_torch.data.schema import Schema
-from offrl_torch.engine.loading import open_policy
-from offrl_torch.engine.settings import Checked
-from offrl_torch.policies.target import Target
+from offrl_torch.engine import Checked, open_policy
+from offrl_torch.policies import Target
 
 
 class RolloutSettings(Checked):

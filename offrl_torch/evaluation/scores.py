@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from offrl_torch.linear.noise import Influence
+from offrl_torch.linear import Influence
 
 APPROXIMATE = "approximate: a normal limit over episodes, widened by bounds on what lies outside the logs"
 FEWEST_EFFECTIVE = 10  # samples; with fewer, their own spread says nothing

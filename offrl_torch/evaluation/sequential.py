@@ -15,8 +15,8 @@ from offrl_torch.evaluation.importance import LARGEST_LOG, Episodes, bernstein_l
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.evaluation.scores import FEWEST_EFFECTIVE, Scores, unseen, weight_diagnostics
 from offrl_torch.evaluation.tails import Tails
-from offrl_torch.linear.noise import Influence
-from offrl_torch.policies.target import TargetPolicy
+from offrl_torch.linear import Influence
+from offrl_torch.policies import TargetPolicy
 
 PROVED = (
     "proved (empirical Bernstein), for independent episodes, right propensities and returns within the possible range"

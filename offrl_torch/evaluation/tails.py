@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data import Dataset
 from offrl_torch.data.rules import Always
-from offrl_torch.engine.settings import CODE
+from offrl_torch.engine import CODE
 from offrl_torch.evaluation import fitted
 from offrl_torch.evaluation.decisions import Decisions
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.evaluation.scores import Scores
-from offrl_torch.linear.noise import Influence, influence
-from offrl_torch.policies.target import Target
+from offrl_torch.linear import Influence, influence
+from offrl_torch.policies import Target
 from offrl_torch.solvers.evaluation import PolicyEvaluation
 from offrl_torch.trainers.lstdq import LSTDQ
 

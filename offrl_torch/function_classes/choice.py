@@ -2,8 +2,8 @@
 
 from gymnasium.spaces import Box, Discrete
 
+from offrl_torch.data import Dataset
 from offrl_torch.data.columns import is_image
-from offrl_torch.data.dataset import Dataset
 from offrl_torch.function_classes.linear import Linear
 from offrl_torch.function_classes.networks import Networks
 

@@ -5,16 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from offrl_torch.data.codec import Codec
-from offrl_torch.data.dataset import Dataset
-from offrl_torch.engine.run import Run
-from offrl_torch.linear.basis import Basis
-from offrl_torch.linear.dense import DenseBasis
-from offrl_torch.linear.tabular import TabularBasis
+from offrl_torch.data import Codec, Dataset
+from offrl_torch.engine import Run
+from offrl_torch.linear import Basis, DenseBasis, TabularBasis
 from offrl_torch.linear.timed import TimedBasis
+from offrl_torch.nets import Fitted, Layer
 from offrl_torch.nets.features import Block, Features
-from offrl_torch.nets.fitted import Fitted
-from offrl_torch.nets.layers import Layer
 
 Given = Callable[..., Any] | Fitted  # a user's function, or a policy or critic whose last layer is meant
 FOURIER_COUNT = 192

@@ -5,12 +5,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from offrl_torch.engine.optimiser import Adam
-from offrl_torch.engine.run import Run
-from offrl_torch.nets.dynamics import Dynamics
-from offrl_torch.nets.encoders import Encoder
+from offrl_torch.engine import Adam, Run
+from offrl_torch.nets import Actor, Critic, Dynamics, Encoder
 from offrl_torch.nets.ensembles import Ensemble, Shape, cpu_has_bf16, frozen_copy
-from offrl_torch.nets.roles import Actor, Critic
 
 Net = TypeVar("Net", Actor, Critic, Ensemble)
 MODEL_SAMPLE = 1 << 18  # transitions that set a model's scales and limits

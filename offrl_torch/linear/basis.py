@@ -11,11 +11,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from offrl_torch.data.codec import Codec
-from offrl_torch.data.dataset import Dataset
-from offrl_torch.data.units import discounts
-from offrl_torch.nets.fitted import FittedCritic
-from offrl_torch.nets.policy import Policy
+from offrl_torch.data import Codec, Dataset, discounts
+from offrl_torch.nets import FittedCritic, Policy
 
 LEAK = 1e-12  # keeps the equations solvable when γ = 1 and a policy never terminates
 Plan = Callable[[int], np.ndarray]  # the policy of each step

@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 import scipy
 
-from offrl_torch.data.codec import Codec
-from offrl_torch.data.dataset import Dataset
-from offrl_torch.data.packed import Layout
+from offrl_torch.data import Codec, Dataset, Layout
 from offrl_torch.linear.basis import Basis
 from offrl_torch.linear.chunks import Chunk
-from offrl_torch.nets.ensembles import Coefficients
+from offrl_torch.nets import Coefficients, Policy
 from offrl_torch.nets.features import Block, Features
 from offrl_torch.nets.linear import LinearCritic, LinearPolicy
-from offrl_torch.nets.policy import Policy
 
 CHUNK = 2048  # transitions
 KEPT_BYTES = 1 << 29  # of features, which spares later passes from computing them

@@ -7,12 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from offrl_torch.data.codec import Codec
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data import Codec, Dataset
 from offrl_torch.linear.basis import LEAK, Basis
-from offrl_torch.nets.ensembles import Shape, Table
-from offrl_torch.nets.fitted import FittedCritic
-from offrl_torch.nets.policy import Policy
+from offrl_torch.nets import FittedCritic, Policy, Shape, Table
 
 NEVER = -1e9  # the logit of an action that has no chance
 FACTORISED_UP_TO = 2000  # states; beyond that, the factors of a well-connected MDP are nearly dense

@@ -9,8 +9,7 @@ from gymnasium.spaces import Discrete
 
 from offrl_torch.linear.basis import Basis, Equations
 from offrl_torch.linear.tabular import TabularBasis
-from offrl_torch.nets.fitted import FittedCritic
-from offrl_torch.nets.policy import Policy
+from offrl_torch.nets import FittedCritic, Policy
 
 
 class TimedBasis(Basis):

@@ -6,9 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from offrl_torch.data.codec import Codec
-from offrl_torch.data.packed import Batch
-from offrl_torch.data.units import Units
+from offrl_torch.data import Batch, Codec, Units
 from offrl_torch.nets.ensembles import Shape
 
 LOG_STD = (-7.0, 0.5)  # of a change, in units of the changes' own spread

@@ -12,8 +12,7 @@ import numpy as np
 from torch import nn
 
 from offrl_torch import storage
-from offrl_torch.data import columns
-from offrl_torch.data.codec import Codec
+from offrl_torch.data import Codec, columns
 from offrl_torch.nets.layers import Layer
 
 FeatureFunction = Callable[..., Any]  # of observations, or of observations and actions

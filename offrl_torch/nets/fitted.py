@@ -10,9 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from offrl_torch import storage
-from offrl_torch.data.codec import Codec
-from offrl_torch.data.timing import with_clock
-from offrl_torch.data.units import Units
+from offrl_torch.data import Codec, Units, with_clock
 from offrl_torch.nets.encoders import Encoder
 from offrl_torch.nets.ensembles import Ensemble, Shape
 from offrl_torch.nets.roles import Critic

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from offrl_torch.data.codec import Codec
+from offrl_torch.data import Codec
 from offrl_torch.nets.features import Features
 from offrl_torch.nets.layers import Layer
 

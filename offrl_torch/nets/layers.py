@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from offrl_torch.data.codec import Codec
+from offrl_torch.data import Codec
 from offrl_torch.nets.ensembles import MLP, Ensemble, Shape
 from offrl_torch.nets.fitted import Fitted
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from offrl_torch import storage
-from offrl_torch.data.codec import Codec
+from offrl_torch.data import Codec
 from offrl_torch.nets.ensembles import Ensemble, Shape, Table
 from offrl_torch.nets.features import Block, Features
 from offrl_torch.nets.fitted import FittedCritic

@@ -8,10 +8,8 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from offrl_torch import storage
-from offrl_torch.data import columns
-from offrl_torch.data.codec import Codec
+from offrl_torch.data import Codec, columns, with_clock
 from offrl_torch.data.provenance import Provenance
-from offrl_torch.data.timing import with_clock
 from offrl_torch.nets.arrays import Array, library
 from offrl_torch.nets.distributions import Categorical, distribution, mean_action
 from offrl_torch.nets.ensembles import Ensemble

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from offrl_torch.data import columns
-from offrl_torch.data.codec import Codec
+from offrl_torch.data import Codec, columns
 from offrl_torch.nuisances.models import Inputs
 
 FARTHEST = 8.0  # standard deviations, at which covariates are clipped

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from offrl_torch.data.codec import Codec
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data import Codec, Dataset
 from offrl_torch.nuisances import covariates, logging_policy
 from offrl_torch.nuisances.crossfit import Folds
 from offrl_torch.nuisances.logging_policy import LoggingPolicy

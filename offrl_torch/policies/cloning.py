@@ -4,13 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from offrl_torch.data import Batch
 from offrl_torch.data.merit import shortfalls
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.function_classes.networks import Networks
+from offrl_torch.engine import TrainingProblem
+from offrl_torch.function_classes import Networks
+from offrl_torch.nets import Actor, soft_update
 from offrl_torch.nets.distributions import Categorical, Distribution, Gaussian
-from offrl_torch.nets.ensembles import soft_update
-from offrl_torch.nets.roles import Actor
 
 CLONING_SHARE = {"logged": 0.1, "best": 1 / 3, "uniform": 0.0}  # of the run
 CLONING_LR = 3e-3

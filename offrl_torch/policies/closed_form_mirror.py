@@ -6,11 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import softmax
 
-from offrl_torch.function_classes.linear import Linear
-from offrl_torch.nets.ensembles import Coefficients
-from offrl_torch.nets.fitted import FittedCritic
+from offrl_torch.function_classes import Linear
+from offrl_torch.nets import Coefficients, FittedCritic, Policy, anchored
 from offrl_torch.nets.linear import thetas
-from offrl_torch.nets.policy import Policy, anchored
 from offrl_torch.policies.cloning import start_weights
 from offrl_torch.policies.mirror import MirrorDescent
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from offrl_torch.data.packed import Packed
-from offrl_torch.engine.optimiser import Adam
-from offrl_torch.nets.distributions import Categorical
+from offrl_torch.data import Packed
+from offrl_torch.engine import Adam
+from offrl_torch.nets import Categorical
 from offrl_torch.nets.ensembles import FORBIDDEN, Ensemble, frozen_copy
 from offrl_torch.policies.cloning import CLONING_LR
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offrl_torch.data.codec import Codec
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data import Codec, Dataset
 from offrl_torch.data.provenance import FEWEST_CLUSTERS
 from offrl_torch.policies import target
 

@@ -7,10 +7,8 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from offrl_torch.engine.run import Run
-from offrl_torch.engine.settings import LearnerSettings
-from offrl_torch.nets.ensembles import Ensemble
-from offrl_torch.nets.policy import Output
+from offrl_torch.engine import LearnerSettings, Run
+from offrl_torch.nets import Ensemble, Output
 from offrl_torch.policies.cloning import CLEAR_GAP
 from offrl_torch.policies.trained import TrainedPolicy
 

@@ -7,15 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.acceleration import Metrics
+from offrl_torch.data import Batch
+from offrl_torch.engine import Metrics, Run
 from offrl_torch.engine.devices import own_randomness
-from offrl_torch.engine.run import Run
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.nets.distributions import Categorical
-from offrl_torch.nets.ensembles import Ensemble, frozen_copy, soft_update
-from offrl_torch.nets.policy import Policy, anchored
-from offrl_torch.nets.roles import Critic
+from offrl_torch.function_classes import Networks
+from offrl_torch.nets import Categorical, Critic, Ensemble, Policy, anchored, frozen_copy, soft_update
 from offrl_torch.objectives.pessimism import mirror_step_loss
 from offrl_torch.policies.cloning import CLONING_LR, CLONING_SHARE, behaviour
 from offrl_torch.policies.distillation import ROWS_AT_ONCE, distilled

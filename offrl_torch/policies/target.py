@@ -7,14 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from offrl_torch.data import cells, columns
-from offrl_torch.data.codec import Codec
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data import Codec, Dataset, cells, columns
 from offrl_torch.data.exported import Exported
 from offrl_torch.data.external import External, Spaces, ask, require_policy
 from offrl_torch.data.timing import without_clock
-from offrl_torch.nets.policy import Policy
-from offrl_torch.nets.roles import Critic
+from offrl_torch.nets import Critic, Policy
 
 CPU = torch.device("cpu")
 Target = Policy | External

@@ -6,11 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.nets.distributions import action_distance
-from offrl_torch.nets.fitted import FittedCritic
-from offrl_torch.nets.policy import Output, Policy
-from offrl_torch.nets.roles import Actor, Critic
+from offrl_torch.engine import TrainingProblem
+from offrl_torch.nets import Actor, Critic, FittedCritic, Output, Policy, action_distance
 from offrl_torch.objectives.bellman import td_target
 
 Draw = Callable[[Tensor, Tensor], Tensor]  # from the rows of logged states and their observations, to actions

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from offrl_torch import storage
 from offrl_torch.data.codec import FARTHEST
 from offrl_torch.data.exported import RECORD, record
+from offrl_torch.nets import Policy
 from offrl_torch.nets.linear import LinearPolicy
-from offrl_torch.nets.policy import Policy
 
 
 class Deployed(nn.Module):

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from offrl_torch import storage
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data import Dataset
 from offrl_torch.data.episodes import Env, flattened
 from offrl_torch.engine.run_folder import RESULT
 from offrl_torch.evaluation import normalisation
 from offrl_torch.evaluation.estimate import Estimate
 from offrl_torch.evaluation.intervals import Interval
 from offrl_torch.evaluation.rollouts import rollout, standard_error
-from offrl_torch.nets.fitted import FittedCritic
-from offrl_torch.policies.target import Target
+from offrl_torch.nets import FittedCritic
+from offrl_torch.policies import Target
 from offrl_torch.selection.ranking import Ranking
 
 Section = dict[str, Any]

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from offrl_torch.base.trainer import Learner
-from offrl_torch.engine.settings import CODE
+from offrl_torch.base import Learner
+from offrl_torch.engine import CODE
 from offrl_torch.engine.workers import folder_name
 from offrl_torch.selection.registry import learner
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from offrl_torch.data.dataset import Dataset
-from offrl_torch.engine.loading import open_policy
+from offrl_torch.data import Dataset
+from offrl_torch.engine import open_policy
 from offrl_torch.evaluation import assumptions, estimate, fitted, tails
 from offrl_torch.evaluation.decisions import Decisions
 from offrl_torch.evaluation.estimate import Estimate, Named
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.evaluation.scores import Scores
 from offrl_torch.evaluation.settings import EvaluationSettings
-from offrl_torch.policies.target import Target
+from offrl_torch.policies import Target
 from offrl_torch.selection.tournaments import bvft, lstd_tournament
 from offrl_torch.trainers.brm_estimator import BRMEstimator
 from offrl_torch.trainers.fqe import FQE

@@ -5,7 +5,7 @@ from importlib import import_module
 from importlib.resources import files
 from typing import Any
 
-from offrl_torch.base.trainer import Learner, Trainer
+from offrl_torch.base import Learner, Trainer
 from offrl_torch.engine.settings import config
 
 

@@ -5,12 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from offrl_torch import storage
-from offrl_torch.base.trainer import Learner
-from offrl_torch.engine import devices
+from offrl_torch.base import Learner
+from offrl_torch.engine import Hooks, devices, load_policy
 from offrl_torch.engine.divergence import DivergedError
-from offrl_torch.engine.loading import load_policy
-from offrl_torch.engine.run import Hooks
-from offrl_torch.nets.policy import Policy
+from offrl_torch.nets import Policy
 
 
 class _Stop(Exception):

@@ -11,17 +11,16 @@ from typing import Any
 import joblib
 from pydantic import Field, PositiveInt
 
-from offrl_torch.data.dataset import Dataset
+from offrl_torch.data import Dataset
 from offrl_torch.data.provenance import FEWEST_CLUSTERS
+from offrl_torch.engine import RunFolder, load_policy
 from offrl_torch.engine import workers as jobs
 from offrl_torch.engine.checkpoints import HELD_OUT
-from offrl_torch.engine.loading import load_policy
-from offrl_torch.engine.run_folder import RunFolder
 from offrl_torch.engine.settings import CODE, Checked, LearnerSettings, unknown_setting
 from offrl_torch.engine.watching import progress_bar
 from offrl_torch.evaluation.estimate import Estimate, Verdict
 from offrl_torch.evaluation.settings import EvaluationSettings
-from offrl_torch.nets.policy import Policy
+from offrl_torch.nets import Policy
 from offrl_torch.selection import candidates as specs
 from offrl_torch.selection import ranking
 from offrl_torch.selection.ranking import Ranking, rank

@@ -2,13 +2,10 @@
 
 from typing import Any
 
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Run
-from offrl_torch.function_classes.choice import FunctionClass
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.linear.basis import Basis
-from offrl_torch.policies.trained import ClosedFormPolicy
+from offrl_torch.engine import Metrics, Run, TrainingProblem
+from offrl_torch.function_classes import FunctionClass, Networks
+from offrl_torch.linear import Basis
+from offrl_torch.policies import ClosedFormPolicy
 
 
 class PolicyObjective:

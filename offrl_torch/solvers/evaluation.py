@@ -11,30 +11,13 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from offrl_torch.data.dataset import Dataset
-from offrl_torch.data.packed import Batch, Layout
-from offrl_torch.data.timing import TimedDataset, with_clock
-from offrl_torch.data.units import occupancy_scale
-from offrl_torch.engine import devices
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Run
-from offrl_torch.engine.settings import Settings
-from offrl_torch.function_classes.choice import FunctionClass
+from offrl_torch.data import Batch, Dataset, Layout, TimedDataset, occupancy_scale, with_clock
+from offrl_torch.engine import Metrics, Run, Settings, TrainingProblem, devices
+from offrl_torch.function_classes import FunctionClass, Networks
 from offrl_torch.function_classes.linear import Linear, last_layer
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.linear import coverage
-from offrl_torch.linear.basis import Basis, Plan
-from offrl_torch.linear.dense import DenseBasis
-from offrl_torch.linear.lstdq import Solution
-from offrl_torch.linear.tabular import TabularBasis
-from offrl_torch.nets.features import Features
-from offrl_torch.nets.fitted import Fitted, FittedCritic
-from offrl_torch.nets.layers import Layer
-from offrl_torch.nets.roles import Critic
-from offrl_torch.policies import target
-from offrl_torch.policies.holdout import Holdout
-from offrl_torch.policies.target import Target, TargetPolicy
+from offrl_torch.linear import Basis, DenseBasis, Plan, Solution, TabularBasis, coverage
+from offrl_torch.nets import Critic, Features, Fitted, FittedCritic, Layer
+from offrl_torch.policies import Holdout, Target, TargetPolicy, target
 from offrl_torch.policies.trained import logged_values
 
 START_DRAWS = 8192  # a stochastic continuous policy is sampled at least this often over the start states

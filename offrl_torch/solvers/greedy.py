@@ -12,24 +12,15 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.settings import LearnerSettings, Share
-from offrl_torch.function_classes.choice import FunctionClass
-from offrl_torch.function_classes.linear import Linear
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.linear.basis import Basis
-from offrl_torch.linear.planning import Planner
-from offrl_torch.nets.distributions import Categorical, Gaussian
-from offrl_torch.nets.ensembles import soft_update
-from offrl_torch.nets.fitted import FittedCritic
-from offrl_torch.nets.policy import Policy
-from offrl_torch.nets.roles import Actor, Critic
+from offrl_torch.data import Batch
+from offrl_torch.engine import LearnerSettings, Metrics, Share, TrainingProblem
+from offrl_torch.function_classes import FunctionClass, Linear, Networks
+from offrl_torch.linear import Basis, Planner
+from offrl_torch.nets import Actor, Categorical, Critic, FittedCritic, Gaussian, Policy, soft_update
 from offrl_torch.objectives.bellman import td_target
 from offrl_torch.objectives.improvement import improvement_loss
+from offrl_torch.policies import NetworkPolicy, TrainedPolicy
 from offrl_torch.policies.cloning import CLEAR_GAP, CLONING_LR, CLONING_SHARE, TrustRegion, behaviour
-from offrl_torch.policies.trained import NetworkPolicy, TrainedPolicy
 
 WARM_UP = 0.1  # the share of the critic's updates in which an actor stays a clone, while the critic learns its value
 ACTOR_EVERY = 2

@@ -7,16 +7,11 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.settings import Share
-from offrl_torch.function_classes.choice import FunctionClass
-from offrl_torch.function_classes.linear import Linear
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.linear.basis import Basis
-from offrl_torch.nets.ensembles import soft_update
-from offrl_torch.nets.roles import Critic
+from offrl_torch.data import Batch
+from offrl_torch.engine import Metrics, Share, TrainingProblem
+from offrl_torch.function_classes import FunctionClass, Linear, Networks
+from offrl_torch.linear import Basis
+from offrl_torch.nets import Critic, soft_update
 from offrl_torch.objectives.bellman import td_target
 from offrl_torch.objectives.pessimism import relative_pessimism
 from offrl_torch.policies.closed_form_mirror import LinearMirror, TableMirror

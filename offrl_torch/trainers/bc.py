@@ -3,16 +3,12 @@
 import numpy as np
 from pydantic import PositiveFloat
 
-from offrl_torch.base.trainer import Learner
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Run
-from offrl_torch.engine.settings import LearnerSettings
-from offrl_torch.function_classes.choice import FunctionClass
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.linear.basis import Basis
-from offrl_torch.policies.trained import ClosedFormPolicy, NetworkPolicy
+from offrl_torch.base import Learner
+from offrl_torch.data import Batch
+from offrl_torch.engine import LearnerSettings, Metrics, Run, TrainingProblem
+from offrl_torch.function_classes import FunctionClass, Networks
+from offrl_torch.linear import Basis
+from offrl_torch.policies import ClosedFormPolicy, NetworkPolicy
 from offrl_torch.solvers.direct import PolicyObjective, solve
 
 

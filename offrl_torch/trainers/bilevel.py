@@ -17,16 +17,13 @@ from numpy.typing import ArrayLike
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from offrl_torch.base.trainer import LINEAR, Learner
-from offrl_torch.data.packed import Batch
-from offrl_torch.data.units import discounts, occupancy_scale, step_noise
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Run
-from offrl_torch.function_classes.choice import FunctionClass
-from offrl_torch.linear.basis import Basis
+from offrl_torch.base import LINEAR, Learner
+from offrl_torch.data import Batch, discounts, occupancy_scale, step_noise
+from offrl_torch.engine import Metrics, Run, TrainingProblem
+from offrl_torch.function_classes import FunctionClass
+from offrl_torch.linear import Basis
 from offrl_torch.linear.pessimism import pessimistic_critic, shift_budget
-from offrl_torch.nets.fitted import FittedCritic
+from offrl_torch.nets import FittedCritic
 from offrl_torch.objectives.bellman import minimax_bellman_loss, regression_loss, td_target
 from offrl_torch.objectives.weights import best_weights, flow_violation, weight_curves
 from offrl_torch.solvers.pessimistic import CriticObjective, NetworkCritic, PessimisticSettings, critic_and_policy

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field, PositiveFloat
 
-from offrl_torch.base.estimator import Estimator
-from offrl_torch.linear.bounds import End
+from offrl_torch.base import Estimator
+from offrl_torch.linear import End
 from offrl_torch.linear.detection import Detection, Name
 from offrl_torch.trainers.version_space import ARGUMENTS, IntervalObjective, IntervalSettings
 

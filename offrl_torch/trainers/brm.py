@@ -6,15 +6,12 @@ It minimises Ê(f) = max_g L(f; f) − L(g; f): the squared TD error, less the p
 import numpy as np
 from torch import Tensor, nn
 
-from offrl_torch.base.trainer import LINEAR, Learner
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Run
-from offrl_torch.function_classes.choice import FunctionClass
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.linear.planning import Planner
-from offrl_torch.nets.roles import Critic
+from offrl_torch.base import LINEAR, Learner
+from offrl_torch.data import Batch
+from offrl_torch.engine import Metrics, Run, TrainingProblem
+from offrl_torch.function_classes import FunctionClass, Networks
+from offrl_torch.linear import Planner
+from offrl_torch.nets import Critic
 from offrl_torch.objectives.bellman import residual_loss
 from offrl_torch.solvers.greedy import GreedyObjective, GreedySettings, NetworkGreedy, greedy_solver
 from offrl_torch.trainers.brm_estimator import ResidualSettings

@@ -5,15 +5,13 @@ from typing import Annotated, Literal
 from pydantic import Field
 from torch import Tensor
 
-from offrl_torch.base.estimator import Estimator
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.settings import Checked
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.nets.ensembles import soft_update
-from offrl_torch.nets.roles import Critic
+from offrl_torch.base import Estimator
+from offrl_torch.data import Batch
+from offrl_torch.engine import Checked, Metrics
+from offrl_torch.function_classes import Networks
+from offrl_torch.nets import Critic, soft_update
 from offrl_torch.objectives.bellman import residual_loss, td_target
-from offrl_torch.policies.target import TargetPolicy
+from offrl_torch.policies import TargetPolicy
 from offrl_torch.solvers.evaluation import EstimatorSettings, EvaluationObjective
 
 TARGET_RATE = 0.1

@@ -11,19 +11,15 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from offrl_torch.base.trainer import Learner
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Run
-from offrl_torch.engine.settings import LearnerSettings, Share
-from offrl_torch.function_classes.networks import Networks
+from offrl_torch.base import Learner
+from offrl_torch.data import Batch
+from offrl_torch.engine import LearnerSettings, Metrics, Run, Share, TrainingProblem
+from offrl_torch.function_classes import Networks
+from offrl_torch.nets import Actor, soft_update
 from offrl_torch.nets.distributions import LOG_STD
-from offrl_torch.nets.ensembles import soft_update
-from offrl_torch.nets.roles import Actor
 from offrl_torch.objectives.baselines import conservative_gap, squashed_gaussian
 from offrl_torch.objectives.bellman import regression_loss, td_target
-from offrl_torch.policies.trained import NetworkPolicy
+from offrl_torch.policies import NetworkPolicy
 
 CPU_PAIRS = 4096  # states times actions that a CPU takes at once. More would leave its cache, and be faulted in anew
 Part = tuple[float, Tensor, Tensor, Tensor, Tensor | float]  # a share of the batch, and its terms of the critic's loss

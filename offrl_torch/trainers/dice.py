@@ -5,13 +5,11 @@ from typing import Literal
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from offrl_torch.base.estimator import Estimator
-from offrl_torch.data.packed import Batch
-from offrl_torch.data.units import occupancy_scale
-from offrl_torch.function_classes.networks import Networks
+from offrl_torch.base import Estimator
+from offrl_torch.data import Batch, occupancy_scale
+from offrl_torch.function_classes import Networks
 from offrl_torch.linear.flows import clipped_occupancies
-from offrl_torch.nets.ensembles import soft_update
-from offrl_torch.nets.roles import Critic
+from offrl_torch.nets import Critic, soft_update
 from offrl_torch.objectives.bellman import minimax_bellman_loss, regression_loss
 from offrl_torch.objectives.weights import weight_iteration_loss
 from offrl_torch.solvers.evaluation import PolicyEvaluation, Value

@@ -5,11 +5,10 @@ import math
 import numpy as np
 from pydantic import PositiveInt
 
-from offrl_torch.base.trainer import LINEAR, Learner
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Run
-from offrl_torch.function_classes.choice import FunctionClass
-from offrl_torch.linear.planning import Planner
+from offrl_torch.base import LINEAR, Learner
+from offrl_torch.engine import Run, TrainingProblem
+from offrl_torch.function_classes import FunctionClass
+from offrl_torch.linear import Planner
 from offrl_torch.solvers.greedy import GreedySettings, greedy_solver
 from offrl_torch.trainers.fqi import GreedyBackup
 

@@ -6,18 +6,15 @@ import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from offrl_torch.base.trainer import Learner
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Run
-from offrl_torch.engine.settings import LearnerSettings, Share
-from offrl_torch.function_classes.networks import Networks
+from offrl_torch.base import Learner
+from offrl_torch.data import Batch
+from offrl_torch.engine import LearnerSettings, Metrics, Run, Share, TrainingProblem
+from offrl_torch.function_classes import Networks
+from offrl_torch.nets import soft_update
 from offrl_torch.nets.distributions import LOG_STD, Gaussian
-from offrl_torch.nets.ensembles import soft_update
 from offrl_torch.objectives.baselines import advantage_weighted_loss, expectile_loss
 from offrl_torch.objectives.bellman import regression_loss, td_target
-from offrl_torch.policies.trained import NetworkPolicy
+from offrl_torch.policies import NetworkPolicy
 
 
 class IQLSettings(LearnerSettings):

@@ -3,7 +3,7 @@
 With networks, that class is the last layer of a critic that was trained by TD learning.
 """
 
-from offrl_torch.base.estimator import Estimator
+from offrl_torch.base import Estimator
 from offrl_torch.trainers.fqe import TDSettings, TemporalDifference
 
 

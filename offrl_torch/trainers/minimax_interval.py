@@ -2,9 +2,9 @@
 
 from pydantic import PositiveFloat
 
-from offrl_torch.base.estimator import Estimator
-from offrl_torch.data.units import occupancy_scale
-from offrl_torch.linear.bounds import End
+from offrl_torch.base import Estimator
+from offrl_torch.data import occupancy_scale
+from offrl_torch.linear import End
 from offrl_torch.trainers.version_space import ARGUMENTS, IntervalObjective, IntervalSettings
 
 

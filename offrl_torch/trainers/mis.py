@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import PositiveFloat
 
-from offrl_torch.base.trainer import LINEAR, Learner
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Run
-from offrl_torch.function_classes.choice import FunctionClass
-from offrl_torch.linear.basis import Basis
+from offrl_torch.base import LINEAR, Learner
+from offrl_torch.engine import Run, TrainingProblem
+from offrl_torch.function_classes import FunctionClass
+from offrl_torch.linear import Basis
 from offrl_torch.linear.pessimism import ball, pessimistic_critic
 from offrl_torch.solvers.pessimistic import critic_and_policy
 from offrl_torch.trainers.bilevel import WeightGame, WeightGameSettings

@@ -12,26 +12,17 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from offrl_torch.base.trainer import Learner
-from offrl_torch.data.dataset import Dataset
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Run
-from offrl_torch.engine.settings import LearnerSettings, Share
-from offrl_torch.function_classes.choice import FunctionClass
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.linear.basis import Basis
+from offrl_torch.base import Learner
+from offrl_torch.data import Batch, Dataset
+from offrl_torch.engine import LearnerSettings, Metrics, Run, Share, TrainingProblem
+from offrl_torch.function_classes import FunctionClass, Networks
+from offrl_torch.linear import Basis
 from offrl_torch.linear.models import ModelSet, Objective, best_policy
 from offrl_torch.linear.tabular import logits
-from offrl_torch.nets.distributions import Categorical
-from offrl_torch.nets.ensembles import soft_update
-from offrl_torch.nets.policy import Policy
+from offrl_torch.nets import Categorical, Policy, soft_update
 from offrl_torch.objectives.bellman import regression_loss, td_target
 from offrl_torch.objectives.improvement import improvement_loss
-from offrl_torch.policies import target
-from offrl_torch.policies.target import Target, TargetPolicy
-from offrl_torch.policies.trained import ClosedFormPolicy, NetworkPolicy
+from offrl_torch.policies import ClosedFormPolicy, NetworkPolicy, Target, TargetPolicy, target
 from offrl_torch.solvers.direct import PolicyObjective, solve
 from offrl_torch.trainers.model_estimator import ModelSettings
 

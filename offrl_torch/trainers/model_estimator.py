@@ -9,15 +9,12 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from offrl_torch.base.estimator import Estimator
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.run import Run
-from offrl_torch.engine.settings import Checked
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.nets.distributions import Categorical
-from offrl_torch.nets.roles import Critic
-from offrl_torch.policies.target import Target, TargetPolicy
+from offrl_torch.base import Estimator
+from offrl_torch.data import Batch
+from offrl_torch.engine import Checked, Metrics, Run
+from offrl_torch.function_classes import Networks
+from offrl_torch.nets import Categorical, Critic
+from offrl_torch.policies import Target, TargetPolicy
 from offrl_torch.solvers.evaluation import NetworkEvaluation, Value
 from offrl_torch.trainers.fqe import TDSettings, TemporalDifference
 

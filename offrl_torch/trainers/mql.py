@@ -2,15 +2,13 @@
 
 from typing import Literal
 
-from offrl_torch.base.estimator import Estimator
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.settings import Checked
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.nets.kernel import Kernel
-from offrl_torch.nets.roles import Critic
+from offrl_torch.base import Estimator
+from offrl_torch.data import Batch
+from offrl_torch.engine import Checked, Metrics
+from offrl_torch.function_classes import Networks
+from offrl_torch.nets import Critic, Kernel
 from offrl_torch.objectives.weights import kernel_loss
-from offrl_torch.policies.target import TargetPolicy
+from offrl_torch.policies import TargetPolicy
 from offrl_torch.trainers.brm_estimator import BellmanResidual, BRMEstimatorSettings
 
 

@@ -2,14 +2,13 @@
 
 from torch import Tensor
 
-from offrl_torch.base.estimator import Estimator
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.nets.kernel import Kernel
-from offrl_torch.nets.roles import Critic
+from offrl_torch.base import Estimator
+from offrl_torch.data import Batch
+from offrl_torch.engine import Metrics
+from offrl_torch.function_classes import Networks
+from offrl_torch.nets import Critic, Kernel
 from offrl_torch.objectives.weights import flow_violation, kernel_loss
-from offrl_torch.policies.target import TargetPolicy
+from offrl_torch.policies import TargetPolicy
 from offrl_torch.solvers.evaluation import PolicyEvaluation, Value
 from offrl_torch.trainers.fqe import TDSettings, TemporalDifference
 from offrl_torch.trainers.mql import DiscriminatorSettings

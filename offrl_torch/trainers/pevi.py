@@ -12,19 +12,12 @@ from numpy.typing import ArrayLike
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from offrl_torch.base.trainer import LINEAR, Learner
-from offrl_torch.data.packed import Batch
-from offrl_torch.data.timing import with_clock
-from offrl_torch.data.units import step_noise
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Run
-from offrl_torch.function_classes.choice import FunctionClass
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.linear.basis import Basis
-from offrl_torch.linear.planning import Planner
-from offrl_torch.nets.ensembles import MLP, soft_update
-from offrl_torch.nets.roles import Critic
+from offrl_torch.base import LINEAR, Learner
+from offrl_torch.data import Batch, step_noise, with_clock
+from offrl_torch.engine import Metrics, Run, TrainingProblem
+from offrl_torch.function_classes import FunctionClass, Networks
+from offrl_torch.linear import Basis, Planner
+from offrl_torch.nets import MLP, Critic, soft_update
 from offrl_torch.objectives.pessimism import elliptical_bonus, relative_pessimism
 from offrl_torch.solvers.greedy import GreedySettings, NetworkGreedy, greedy_solver
 from offrl_torch.trainers.fqi import GreedyBackup

@@ -12,22 +12,16 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
-from offrl_torch.base.trainer import LINEAR, Learner
-from offrl_torch.data.packed import Batch
-from offrl_torch.data.units import step_noise
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Run
-from offrl_torch.engine.settings import LearnerSettings, Share
-from offrl_torch.function_classes.choice import FunctionClass
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.linear.basis import Basis
+from offrl_torch.base import LINEAR, Learner
+from offrl_torch.data import Batch, step_noise
+from offrl_torch.engine import LearnerSettings, Metrics, Run, Share, TrainingProblem
+from offrl_torch.function_classes import FunctionClass, Networks
+from offrl_torch.linear import Basis
 from offrl_torch.linear.flows import regularised_weights
-from offrl_torch.nets.ensembles import soft_update
-from offrl_torch.nets.policy import Output
+from offrl_torch.nets import Output, soft_update
 from offrl_torch.objectives.bellman import minimax_bellman_loss, regression_loss, td_target
 from offrl_torch.objectives.weights import best_weights, flow_violation, weight_curves
-from offrl_torch.policies.trained import ClosedFormPolicy, NetworkPolicy
+from offrl_torch.policies import ClosedFormPolicy, NetworkPolicy
 from offrl_torch.solvers.direct import PolicyObjective, solve
 
 START_BATCH = 64

@@ -11,13 +11,11 @@ import numpy as np
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from offrl_torch.base.trainer import LINEAR, Learner
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.acceleration import Metrics
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Run
-from offrl_torch.function_classes.choice import FunctionClass
-from offrl_torch.linear.basis import Basis
+from offrl_torch.base import LINEAR, Learner
+from offrl_torch.data import Batch
+from offrl_torch.engine import Metrics, Run, TrainingProblem
+from offrl_torch.function_classes import FunctionClass
+from offrl_torch.linear import Basis
 from offrl_torch.linear.pessimism import lagrangian, pessimistic_critic
 from offrl_torch.objectives.bellman import minimax_bellman_loss, regression_loss
 from offrl_torch.objectives.pessimism import absolute_pessimism

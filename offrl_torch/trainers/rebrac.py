@@ -3,12 +3,11 @@
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from offrl_torch.base.trainer import Learner
-from offrl_torch.data.packed import Batch
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.run import Run
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.nets.distributions import action_distance
+from offrl_torch.base import Learner
+from offrl_torch.data import Batch
+from offrl_torch.engine import Run, TrainingProblem
+from offrl_torch.function_classes import Networks
+from offrl_torch.nets import action_distance
 from offrl_torch.objectives.baselines import regularised_actor_loss
 from offrl_torch.trainers.td3bc import TD3, TD3Settings
 

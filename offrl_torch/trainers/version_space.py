@@ -9,20 +9,15 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
-from offrl_torch.base.estimator import Estimator
-from offrl_torch.data.units import possible_range
-from offrl_torch.engine.problem import TrainingProblem
-from offrl_torch.engine.settings import CODE
-from offrl_torch.function_classes import linear
+from offrl_torch.base import Estimator
+from offrl_torch.data import possible_range
+from offrl_torch.engine import CODE, TrainingProblem
+from offrl_torch.function_classes import Networks, linear
 from offrl_torch.function_classes.linear import Given
-from offrl_torch.function_classes.networks import Networks
-from offrl_torch.linear.basis import Plan
-from offrl_torch.linear.bounds import End
-from offrl_torch.linear.dense import DenseBasis
+from offrl_torch.linear import DenseBasis, End, Plan, Solution
 from offrl_torch.linear.games import Game
-from offrl_torch.linear.lstdq import Solution
-from offrl_torch.nets.roles import Critic
-from offrl_torch.policies.target import TargetPolicy
+from offrl_torch.nets import Critic
+from offrl_torch.policies import TargetPolicy
 from offrl_torch.solvers.evaluation import PolicyEvaluation, Value
 from offrl_torch.trainers.brm_estimator import BellmanResidual, BRMEstimatorSettings
 
