@@ -43,11 +43,13 @@ def share(algo: str, discrete: bool, compile: bool, steps: int) -> str:
     settings = {"hidden": (HIDDEN, HIDDEN), "batch_size": BATCH, "device": "cpu", "precision": "fp32"}
     trainer, ticks = registry.learner(algo)(logs(discrete), compile=compile, **settings), []
     before = limit()
-    trainer.fit(steps, progress=False, hooks=Hooks(updated=lambda done: ticks.append(time.perf_counter())))
+    trainer.fit(
+        steps, progress=False, hooks=Hooks(updated=lambda _: ticks.append((time.perf_counter(), trainer.run.latest)))
+    )
     most, needed = (before + limit()) / 2, fewest(algo, trainer)
     seconds = defaultdict(list)
-    for step, taken in enumerate(np.diff(ticks), 1):
-        seconds[trainer.stage(step).__name__].append(taken)
+    for (began, _), (ended, stage) in itertools.pairwise(ticks):
+        seconds[stage.__name__].append(ended - began)
     total = sum(len(each) * np.median(each) for each in seconds.values())
     rate = sum(len(each) * needed[stage] for stage, each in seconds.items()) / total
     return f"{rate / most:.0%} of {most / 1e9:.0f}, {len(ticks) / total:.0f}/s"

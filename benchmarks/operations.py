@@ -16,28 +16,27 @@ class Passes(NamedTuple):
     trained: float = 0  # with the weights' gradients. Nothing needs the input's
 
 
-def passes(owner: Any) -> Passes:
-    if owner is None:
-        return Passes()
-    weights = getattr(owner, "net", owner).state_dict()
-    layers = [2.0 * BATCH * weight[0].numel() for name, weight in weights.items() if name.startswith("weight")]
-    return Passes(sum(layers), 3 * sum(layers) - layers[0])
+def passes(trainer: Any, name: str) -> Passes:
+    state = trainer.run.state.tensors()
+    layers = [2.0 * BATCH * weight[0].numel() for key, weight in state.items() if key.startswith(f"{name}.weight")]
+    return Passes(sum(layers), 3 * sum(layers) - layers[0]) if layers else Passes()
 
 
 def fewest(algo: str, trainer: Any) -> dict[str, float]:
     """By the name of the stage, for a fitted trainer. Raises if the code does less than is counted."""
     needed = _count(algo, trainer)
-    for stage in {trainer.stage(step) for step in range(trainer.steps)}:
+    for stage in trainer.run.prepared:
         with FlopCounterMode(display=False) as counter:
-            stage(trainer.packed.sample(BATCH))
+            stage(trainer.problem.packed.sample(BATCH))
         assert needed[stage.__name__] <= counter.get_total_flops(), (algo, stage.__name__)
     return needed
 
 
 def _count(algo: str, trainer: Any) -> dict[str, float]:
-    discrete, continuous = trainer.discrete, not trainer.discrete
-    q, v, helper, model = (passes(getattr(trainer, name, None)) for name in ("critic", "value", "helper", "dynamics"))
-    pi = passes(getattr(getattr(trainer, "mirror", trainer), "actor", None))
+    discrete, continuous = trainer.problem.discrete, not trainer.problem.discrete
+    q, v, auxiliary, model, pi = (
+        passes(trainer, name) for name in ("critic", "value", "auxiliary", "dynamics", "actor")
+    )
     ascent = pi.trained + (1 + continuous) * q.forward  # an actor's step through the critic
     regression = q.trained + q.forward  # on a target network
     match algo:
@@ -55,13 +54,13 @@ def _count(algo: str, trainer: Any) -> dict[str, float]:
                 "update": 2 * regression + proposals + pi.forward + ascent + q.forward,
             }
         case "fqi" | "fpi" | "brm":
-            extra = {"fqi": 0, "fpi": discrete * q.forward, "brm": q.trained + helper.trained}[algo]
+            extra = {"fqi": 0, "fpi": discrete * q.forward, "brm": q.trained + auxiliary.trained}[algo]
             update = regression + pi.forward + extra
             return {"update": update, "update_both": update + ascent}
         case "pevi":
             size = trainer.settings.hidden[-1] + 1
-            root, actions = BATCH * size * size, trainer.codec.action_size  # a triangular one
-            width = q.forward - 2 * BATCH * size * trainer.critic.net.shape.outputs + root
+            root, actions = BATCH * size * size, trainer.problem.codec.action_size  # a triangular one
+            width = q.forward - 2 * BATCH * size * trainer.run.result.critic.net.shape.outputs + root
             update = regression + pi.forward + 2 * width
             update += (actions - 1) * root if discrete else q.trained + pi.forward
             return {
@@ -72,10 +71,10 @@ def _count(algo: str, trainer: Any) -> dict[str, float]:
             }
         case "pspi" | "atac" | "mis" | "bilevel":
             pessimism = continuous * q.trained if algo in ("pspi", "atac") else q.trained / 4  # at 64 start states
-            update = trainer.members * (regression + q.trained + pessimism) + helper.trained
+            update = (1 + (algo == "atac")) * (regression + q.trained + pessimism) + auxiliary.trained
             return {"clone": pi.trained, "update": update, "improve": ascent}
         case "prorl":
-            return {"update": 2.25 * v.trained + v.forward + passes(trainer.advantage).trained + pi.trained}
+            return {"update": 2.25 * v.trained + v.forward + passes(trainer, "advantage").trained + pi.trained}
         case "model":
             members = trainer.settings.members
             imagined = pi.forward + members * model.forward + (1 + members) * (pi.forward + q.forward)

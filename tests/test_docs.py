@@ -1,6 +1,7 @@
 """Runs the manual's examples."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import offrl_torch as offrl
-from offrl_torch.cli import config, main, manual
+from offrl_torch.cli import composing, config, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -33,7 +34,7 @@ def test_examples(page, tmp_path, monkeypatch):
     for command, line in re.findall(
         r"(?:offrl |scripts/)(train|evaluate|tune)\S* (?!-m )(.*)", "".join(blocks(page, "bash"))
     ):
-        chosen = config.compose(command, shlex.split(line, comments=True))
+        chosen = composing.compose(command, shlex.split(line, comments=True))
         if command == "train":
             getattr(offrl, chosen["algo"]["trainer"]).parse(config.settings(chosen, "algo"))
 
@@ -41,7 +42,8 @@ def test_examples(page, tmp_path, monkeypatch):
 def test_links():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-            assert (linked := page.parent / target if target else page).exists(), target
+            linked = page.parent / target if target else page
+            assert linked.exists(), target
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M) if anchor else [""]
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
 
@@ -59,6 +61,9 @@ def test_the_guide_adds_a_method_in_one_trainer_file_and_one_config(tmp_path):
     assert offrl.load_policy(tmp_path / "run").act({}) == 1  # a clone takes 0
 
 
-def test_the_reference_has_every_public_name_and_the_present_settings():
+def test_the_reference_has_every_public_name_and_the_present_settings(capsys):
     assert not [name for name in offrl.__all__ if f"`{name}" not in (ROOT / "docs/api.md").read_text("utf-8")]
-    assert (ROOT / "docs/settings.md").read_text("utf-8") == manual.reference(), "rewrite it: see docs/development.md"
+    runpy.run_path(str(ROOT / "scripts/settings_page.py"), run_name="__main__")
+    assert (ROOT / "docs/settings.md").read_text("utf-8") == capsys.readouterr().out, (
+        "rewrite it: see docs/development.md"
+    )

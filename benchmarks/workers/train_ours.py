@@ -28,7 +28,7 @@ def main() -> None:
     trainer = learner(problem.data, seed=job["seed"], gamma=problem.gamma, **settings)
 
     def updated(done: int) -> None:
-        if budget.spent(done, trainer.steps, lambda path: trainer.product().save(path.with_suffix(".safetensors"))):
+        if budget.spent(done, trainer.run.steps, lambda path: trainer.output().save(path.with_suffix(".safetensors"))):
             raise OutOfTime
 
     with contextlib.suppress(OutOfTime):

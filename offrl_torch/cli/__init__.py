@@ -41,7 +41,7 @@ def main(command: str | None = None) -> int:
         if {"-h", "--help"} & set(arguments):
             print(importlib.import_module(f"{__name__}.manual").manual(command, arguments))
         elif {"-c", "--cfg"} & {argument.partition("=")[0] for argument in arguments}:
-            print(importlib.import_module(f"{__name__}.config").shown(command, arguments), end="")
+            print(importlib.import_module(f"{__name__}.composing").shown(command, arguments), end="")
         else:
             command = "sweep" if command == "train" and {*MULTIRUN} & {*arguments} else command
             importlib.import_module(f"{__name__}.{command}").run(arguments)

@@ -2,6 +2,7 @@
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from offrl_torch.cli import composing
 from offrl_torch.cli import config as configs
 from offrl_torch.data.collection import collect
 from offrl_torch.engine import Checked, load_policy
@@ -15,7 +16,7 @@ class Options(Checked):
 
 
 def run(arguments: list[str]) -> None:
-    config = configs.compose("collect", arguments)
+    config = composing.compose("collect", arguments)
     options = Options.among(config)
     env = configs.required(config, "env", "a Gymnasium id, such as CartPole-v1")
     dataset_id = configs.required(config, "id", "the new dataset's Minari id, such as mine/cartpole-v0")

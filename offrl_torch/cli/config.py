@@ -1,139 +1,18 @@
-"""From arguments to a config, through Hydra."""
+"""What the commands read from a config."""
 
-import argparse
-import difflib
-import os
 import shlex
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from unittest.mock import patch
-
-import hydra
-import yaml
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 import offrl_torch
 
 if TYPE_CHECKING:
     from offrl_torch.data.dataset import Dataset
 
-Config = dict[str, Any]
-CONFIGS = "offrl_torch.configs"
-GROUPS = ("algo", "dataset", "net", "device")
-SHARED = ("steps", "seed", "gamma", "compile", "precision")  # trainers' settings that are typed without a group
-FILES = ("experiment", *GROUPS)  # the settings whose values name config files
-WITH_A_POLICY = {"BRM": "brm_estimator", "ModelBased": "model_estimator", "BiLevel": "bilevel_interval"}
-OPEN_GROUPS = ("algo", "estimator")  # their names are checked by a trainer's schema
-TEXT = (
-    "out",
-    "checkpoint",
-    "against",
-    "policy",
-    "reference",
-    "env",
-    "id",
-    "dataset.id",
-    "dataset.path",
-    "dataset.decimal",
-    "device.name",
-)
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except (HydraException, OmegaConfBaseException, argparse.ArgumentError, yaml.YAMLError) as error:
-        raise ValueError(f"cannot read the settings: {str(error).splitlines()[0]}") from error
-
-
-def flags(command: str, arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
-    """Hydra's, and the other arguments."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("--config-name", "-cn", default=command)
-    parser.add_argument("--config-dir", "-cd", type=lambda path: Path(path).expanduser().resolve())
-    parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
-    parser.add_argument("--resolve", action="store_true")
-    with plain_errors():
-        found, others = parser.parse_known_args(arguments)
-    if found.config_dir and not found.config_dir.is_dir():
-        raise ValueError(f"--config-dir {found.config_dir} is not a folder")
-    return found, others
-
-
-def file_flags(options: argparse.Namespace) -> list[str]:
-    """Those that choose config files, as a job in another folder must be given them."""
-    return [f"--config-name={options.config_name}", *[f"--config-dir={options.config_dir}"] * bool(options.config_dir)]
-
-
-def composed(name: str, folder: Path | None, overrides: list[str], with_hydra: bool = False) -> Any:
-    """A primary config must be in the first place that Hydra searches."""
-    first: Any
-    with plain_errors():
-        if folder and (folder / name).with_suffix(".yaml").is_file():
-            first, second = hydra.initialize_config_dir(str(folder), version_base=None), f"pkg://{CONFIGS}"
-        else:
-            first, second = hydra.initialize_config_module(CONFIGS, version_base=None), f"file://{folder}"
-        with first:
-            searched = [f"hydra.searchpath=[{quoted(second)}]"] if folder else []
-            return hydra.compose(name, searched + overrides, with_hydra)
-
-
-def compose(command: str, arguments: list[str]) -> Config:
-    """Under "given" are the names that were typed or that a user's file changed. A shared setting that is not among
-    them is null, which leaves it to the library."""
-    config, given = _compose(command, arguments)
-    config = _plain(config, resolve=True)
-    unset = [name for name in (*SHARED, "holdout") if name not in given and "compile" in config]
-    return config | dict.fromkeys(unset) | {"given": given}
-
-
-def shown(command: str, arguments: list[str]) -> str:
-    """For --cfg."""
-    options = flags(command, arguments)[0]
-    config = _compose(command, arguments, options.cfg != "job")[0]
-    with plain_errors():
-        return OmegaConf.to_yaml({"hydra": config.hydra} if options.cfg == "hydra" else config, resolve=options.resolve)
-
-
-def _compose(command: str, arguments: list[str], with_hydra: bool = False) -> tuple[Any, dict[str, Any]]:
-    options, arguments = flags(command, arguments)
-    name, folder, pairs = options.config_name, options.config_dir, [split(argument) for argument in arguments]
-    chosen_files = [_file(name, value, folder) for name, value in pairs if name in FILES]
-    default = _leaves(_plain(composed(command, None, [file for file in chosen_files if file[0] != "+" and not folder])))
-    chosen = (
-        _leaves(_plain(composed(name, folder, chosen_files)))
-        if folder or name != command or "experiment" in dict(pairs)
-        else default
-    )
-    roots = [{name.partition(".")[0] for name in names} for names in (default, chosen)]
-    if lacking := sorted(roots[0] - roots[1]):
-        raise ValueError(f"{name} has no {lacking[0]}: begin it with `defaults: [{command}, _self_]`")
-    if unknown := sorted(roots[1] - roots[0]):
-        raise ValueError(f"unknown setting {unknown[0]!r} in a config file: see --help")
-    given = {name: value for name, value in chosen.items() if value != default.get(name)} | dict(pairs)
-    overrides = [_override(name, value, list(chosen)) for name, value in pairs if name not in FILES]
-    config = composed(name, folder, chosen_files + overrides, with_hydra)
-    if command == "train" and config.policy and (estimator := WITH_A_POLICY.get(config.algo.trainer)):
-        config = composed(name, folder, [*chosen_files, f"algo={estimator}", *overrides], with_hydra)
-    return config, given
-
-
-def multirun(name: str, arguments: list[str], folder: Path, task: Callable[[Any], None]) -> None:
-    """Has Hydra's sweeper and launcher call `task` for each job. They keep their own files in `folder`."""
-    quiet = ["hydra/hydra_logging=none", "hydra/job_logging=none", "hydra.output_subdir=null", "hydra.sweep.subdir=."]
-    line = [sys.argv[0], "--multirun", *arguments, *quiet, f"hydra.sweep.dir={quoted(str(folder))}"]
-    with plain_errors(), patch.object(sys, "argv", line), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
-        hydra.main(f"pkg://{CONFIGS}", name, version_base=None)(task)()
+from offrl_torch.cli.composing import SHARED, Config
 
 
 def required(config: Config, name: str, meaning: str) -> Any:
@@ -180,55 +59,3 @@ def invocation(command: str, **values: object) -> str:
     script = Path(sys.argv[0])
     program = ["python", str(script.with_name(f"{command}.py"))] if script.suffix == ".py" else ["offrl", command]
     return shlex.join([*program, *(f"{name}={value}" for name, value in values.items())])
-
-
-def split(argument: str) -> tuple[str, str]:
-    name, equals, value = argument.partition("=")
-    if not equals:
-        raise ValueError(f"cannot read {argument!r}: settings are written name=value")
-    return name.lstrip("+"), value
-
-
-def quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
-
-
-def options(group: str, folder: Path | None = None) -> list[str]:
-    found = [*(files(CONFIGS) / group).iterdir(), *((folder / group).glob("*.yaml") if folder else ())]
-    return sorted({file.name.removesuffix(".yaml") for file in found})
-
-
-def _file(group: str, value: str, folder: Path | None) -> str:
-    if value not in (known := options(group, folder)):
-        hints = {"dataset": ". For a Minari id: dataset=minari dataset.id=ID", "device": ". Or: device.name=cuda:1"}
-        raise ValueError(f"unknown {group} {value!r}: choose from {', '.join(known)}{hints.get(group, '')}")
-    return f"{'' if group in GROUPS else '+'}{group}={value}"
-
-
-def _override(name: str, value: str, known: list[str]) -> str:
-    group = name.partition(".")[0]
-    if group in OPEN_GROUPS and {group, f"{group}.trainer"} & {*known} and name != "algo.trainer":
-        return f"++{name}={value}"
-    if name not in known or name == "algo.trainer":
-        close = difflib.get_close_matches(name, known, 1)
-        hint = f"did you mean {close[0]!r}?" if close else "see --help"
-        if name.startswith(("dataset.path", "dataset.columns.", "dataset.ends")) and "dataset.path" not in known:
-            hint = "use it with dataset=file"
-        raise ValueError(f"unknown setting {name!r}: {hint}")
-    is_text = name in TEXT or (name.startswith("dataset.columns.") and not value.startswith("["))
-    if is_text and value != "null" and value[:1] not in ("'", '"'):  # a path stays as typed, whatever is in it
-        return f"{name}={quoted(value)}"
-    return f"{name}={value}"
-
-
-def _leaves(config: Config, prefix: str = "") -> Config:
-    """The values by their dotted names."""
-    found: Config = {}
-    for name, value in config.items():
-        found |= _leaves(value, f"{prefix}{name}.") if value and isinstance(value, dict) else {f"{prefix}{name}": value}
-    return found
-
-
-def _plain(config: Any, resolve: bool = False) -> Any:
-    with plain_errors():
-        return OmegaConf.to_container(config, resolve=resolve)

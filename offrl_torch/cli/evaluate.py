@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt
 
+from offrl_torch.cli import composing, judging, runs
 from offrl_torch.cli import config as configs
-from offrl_torch.cli import judging, runs
 from offrl_torch.engine import Checked
 from offrl_torch.evaluation.estimate import evaluate
 from offrl_torch.report import results
@@ -17,7 +17,7 @@ class Options(Checked):
 
 
 def run(arguments: list[str]) -> None:
-    config = configs.compose("evaluate", arguments)
+    config = composing.compose("evaluate", arguments)
     options = Options.among(config)
     checkpoint = configs.required(config, "checkpoint", "a run folder, a checkpoint, a saved policy or always:ACTION")
     policy = judging.policy(checkpoint)

@@ -6,7 +6,7 @@ from typing import Any
 
 from offrl_torch.cli import config as configs
 from offrl_torch.cli import runs
-from offrl_torch.cli.config import Config
+from offrl_torch.cli.composing import Config
 from offrl_torch.data.rules import Typed, always
 from offrl_torch.engine import open_policy
 from offrl_torch.evaluation.estimate import Estimate

@@ -14,7 +14,7 @@ from typing import Any, TextIO
 
 import joblib
 
-from offrl_torch.cli import config as configs
+from offrl_torch.cli import composing
 from offrl_torch.cli.job import INTERRUPTED, Job
 
 LAUNCHERS = ("basic", "joblib", "submitit_local", "submitit_slurm")
@@ -44,7 +44,7 @@ class Launch:
             *(f"hydra.launcher.{name}={value}" for name, value in defaults.items()),
             *(argument for argument in arguments if not argument.startswith(PREFIXES[0])),
         ]
-        configs.composed("launching", None, self.overrides, with_hydra=True)
+        composing.composed("launching", None, self.overrides, with_hydra=True)
 
     def run(self, jobs: list[Job], folder: Path) -> dict[str, str]:
         """Gives the cause for each job that failed. Each one's output is in the folder's logs."""
@@ -61,7 +61,7 @@ class Launch:
         at_once = self.workers if kind == "submitit_local" else len(jobs)  # it starts all that it is given
         sweep = [f"job=range({len(jobs)})", f"hydra.sweeper.max_batch_size={at_once}"]
         try:
-            configs.multirun("launching", self.overrides + sweep, logs, task)
+            composing.multirun("launching", self.overrides + sweep, logs, task)
             return {job.name: text for job, file in zip(jobs, causes, strict=True) if (text := file.read_text("utf-8"))}
         except RuntimeError as error:
             raise ValueError(

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
+from offrl_torch.cli import composing, judging
 from offrl_torch.cli import config as configs
-from offrl_torch.cli import judging
 from offrl_torch.report import results
 from offrl_torch.selection.ranking import rank
 
 
 def run(arguments: list[str]) -> None:
-    config = configs.compose("rank", arguments)
+    config = composing.compose("rank", arguments)
     paths = configs.required(config, "checkpoints", "runs, checkpoints or saved policies, as 'checkpoints=[a,b]'")
     paths = [str(path) for path in (paths if isinstance(paths, list) else [paths])]
     if not paths:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import yaml
 
 from offrl_torch import storage
-from offrl_torch.cli.config import Config, table_options
+from offrl_torch.cli.composing import Config
+from offrl_torch.cli.config import table_options
 
 if TYPE_CHECKING:
     from offrl_torch.data.dataset import Dataset

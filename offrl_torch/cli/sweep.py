@@ -10,7 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from offrl_torch import storage
-from offrl_torch.cli import MULTIRUN, launching, runs, train
+from offrl_torch.cli import MULTIRUN, composing, launching, runs, train
 from offrl_torch.cli import config as configs
 from offrl_torch.cli.job import Job
 from offrl_torch.engine import load_policy
@@ -23,10 +23,10 @@ INCIDENTAL = ("out", "seed", "threads", "device", "dataset")  # in its name, wit
 
 def run(arguments: list[str]) -> None:
     own, arguments = launching.split([argument for argument in arguments if argument not in MULTIRUN])
-    options, arguments = configs.flags("train", arguments)
-    files = configs.file_flags(options)
+    options, arguments = composing.flags("train", arguments)
+    files = composing.file_flags(options)
     combinations = _combinations(files, arguments)
-    config = configs.compose("train", [*files, *(f"{name}={value}" for name, value in combinations[0].items())])
+    config = composing.compose("train", [*files, *(f"{name}={value}" for name, value in combinations[0].items())])
     out, threads = configs.out_folder(config, "sweep"), train.Options.among(config).threads or 1
     launch, jobs = launching.Launch(own, threads, "joblib"), _jobs(files, combinations, out.resolve())
     with planned(out, _plan(jobs)):
@@ -47,19 +47,19 @@ def work(name: str, arguments: list[str]) -> None:
 def _combinations(files: list[str], arguments: list[str]) -> list[dict[str, str]]:
     """Each job's settings, from a dry run of Hydra's sweeper."""
     found: list[dict[str, str]] = []
-    typed = dict(map(configs.split, arguments))
+    typed = dict(map(composing.split, arguments))
     swept = [
-        f"{'' if name in configs.GROUPS else '+' if name in configs.FILES else '++'}{name}={value}"
+        f"{'' if name in composing.GROUPS else '+' if name in composing.FILES else '++'}{name}={value}"
         for name, value in typed.items()
-        if name in configs.FILES or _is_sweep(name, value)
+        if name in composing.FILES or _is_sweep(name, value)
     ]
 
     def collect(config: Any) -> None:
         job = HydraConfig.get()
-        found.append({"algo": job.runtime.choices["algo"]} | typed | dict(map(configs.split, job.overrides.task)))
+        found.append({"algo": job.runtime.choices["algo"]} | typed | dict(map(composing.split, job.overrides.task)))
 
     with tempfile.TemporaryDirectory() as scratch:
-        configs.multirun("train", [*files, *swept, "hydra/launcher=basic"], Path(scratch), collect)
+        composing.multirun("train", [*files, *swept, "hydra/launcher=basic"], Path(scratch), collect)
     if not found:
         raise ValueError("a sweep lists no value")
     return found
@@ -96,7 +96,7 @@ def _plan(jobs: list[Job]) -> dict[str, dict[str, Any]]:
     for job in jobs:
         plan[job.name] = facts = dict[str, Any]()
         try:
-            config = configs.compose("train", job.arguments)
+            config = composing.compose("train", job.arguments)
             facts |= {name: value for name, value in config["given"].items() if not name.startswith(INCIDENTAL)}
             config |= runs.inherited(config["policy"], config) if config["policy"] else {}
             train.checked_settings(config)

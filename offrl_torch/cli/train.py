@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import NonNegativeInt, PositiveInt
 
 from offrl_torch.base import Trainer
+from offrl_torch.cli import composing, runs
 from offrl_torch.cli import config as configs
-from offrl_torch.cli import runs
-from offrl_torch.cli.config import Config
+from offrl_torch.cli.composing import Config
 from offrl_torch.cli.launching import PREFIXES
 from offrl_torch.engine import Checked, Hooks, RunFolder, Settings, load_policy, migrations
 from offrl_torch.engine.workers import working
@@ -33,7 +33,7 @@ class Options(Checked):
 def run(arguments: list[str]) -> None:
     if any(argument.startswith(PREFIXES) for argument in arguments):
         raise ValueError("a launcher is for sweeps: add --multirun")
-    config = configs.compose("train", arguments)
+    config = composing.compose("train", arguments)
     if resume := Options.among(config).resume:
         config = _resumed(config)
     if config["policy"] and not (resume and runs.of_run(config["out"])):
@@ -62,9 +62,8 @@ def run(arguments: list[str]) -> None:
         if isinstance(output, Policy):
             result["rollouts"] = results.rollouts(output, data, env, episodes, settings.gamma, 0, settings.horizon)
         else:
-            result["estimate"] = results.fitted(output, name, settings.gamma) | {
-                "episodes": trainer.problem.data.num_episodes
-            }
+            judged = trainer.problem.data.num_episodes
+            result["estimate"] = results.fitted(output, name, settings.gamma) | {"episodes": judged}
         results.write(out, result)
         terminal.show(result)
         print(f"The run is in {out}. Next:")
@@ -82,7 +81,7 @@ def run(arguments: list[str]) -> None:
 
 def _method(config: Config) -> Any:
     name = config["algo"].get("trainer")
-    estimator = config.get("policy") and configs.WITH_A_POLICY.get(name)
+    estimator = config.get("policy") and composing.WITH_A_POLICY.get(name)
     return registry.trainer(registry.classes()[estimator] if estimator else name)
 
 
@@ -119,7 +118,7 @@ def _resumed(config: Config) -> Config:
         if not given.keys() & {"algo", "experiment", "algo.trainer"}:
             raise ValueError(f"{out} holds no run to resume. To start one there, name its algo")
         return config
-    if not all(isinstance(before.get(group), dict) for group in configs.GROUPS):
+    if not all(isinstance(before.get(group), dict) for group in composing.GROUPS):
         raise ValueError(f"{out} holds no run of `offrl train`. A tuning goes on when its command is typed again")
     if given.keys() & {"algo", "algo.trainer"} and _method(before | {"algo": config["algo"]}) is not _method(before):
         raise ValueError(f"cannot resume {out}: it was started with another algo ({before['algo'].get('trainer')})")
@@ -133,7 +132,7 @@ def _resumed(config: Config) -> Config:
         else:
             before[group] |= {name: value for name, value in config[group].items() if value}
     for name, home in (("steps", before), ("hidden", before["net"])):  # a run records these outside `algo`
-        if f"algo.{name}" in given:
+        if f"algo.{name}" in given and not given.keys() & {name, f"net.{name}"}:
             home[name] = None
     return config | before
 
@@ -147,7 +146,7 @@ def _resolved(config: Config, trainer: Trainer[Any]) -> Config:
         "dataset": runs.dataset_section(config, trainer.data),
         "net": {"kind": values["net"], "hidden": values["hidden"]},
         "device": {"name": values["device"]},
-        **{name: values[name] for name in configs.SHARED},
+        **{name: values[name] for name in composing.SHARED},
         "horizon": values["horizon"],
         **{name: config[name] and str(Path(config[name]).expanduser().resolve()) for name in ("policy", "reference")},
         **{name: config[name] for name in ("episodes", "threads")},

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from offrl_torch.cli import composing, judging, launching, runs
 from offrl_torch.cli import config as configs
-from offrl_torch.cli import judging, launching, runs
-from offrl_torch.cli.config import Config
+from offrl_torch.cli.composing import Config
 from offrl_torch.cli.job import Job
 from offrl_torch.report import results
 from offrl_torch.selection.tuning import Search
@@ -14,13 +14,13 @@ OWN = ("holdout", "horizon", "level", "reward_range", "method", "checkpoints", "
 
 def run(arguments: list[str]) -> None:
     own, arguments = launching.split(arguments)
-    config = configs.compose("tune", arguments)
+    config = composing.compose("tune", arguments)
     out = configs.out_folder(config, "tune")
     search = _search(config, out)
     launch = launching.Launch(own, search.options.threads, "joblib" if search.parallel else "basic")
-    options, arguments = configs.flags("tune", arguments)
+    options, arguments = composing.flags("tune", arguments)
     arguments = [
-        *configs.file_flags(options),
+        *composing.file_flags(options),
         *(each for each in arguments if not each.startswith("out=")),
         f"out={out.resolve()}",
     ]
@@ -35,7 +35,7 @@ def run(arguments: list[str]) -> None:
 
 
 def work(name: str, arguments: list[str]) -> None:
-    config = configs.compose("tune", arguments)
+    config = composing.compose("tune", arguments)
     _search(config, Path(config["out"])).train(name)
 
 

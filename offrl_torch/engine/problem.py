@@ -1,6 +1,7 @@
 """What a run learns from: the training episodes, the discount and the horizon."""
 
 from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -53,3 +54,10 @@ class TrainingProblem:
     def typical_value(self, steps_left: float) -> float:
         """What a closed form assumes where nothing was logged, unless it is pessimistic."""
         return float(self.data.rewards.mean()) * min(steps_left, self.effective_horizon)
+
+
+class Objective:
+    """What a method minimises. Each solver's subclass says what it asks of one."""
+
+    def __init__(self, problem: TrainingProblem, settings: Any) -> None:
+        self.problem, self.settings = problem, settings

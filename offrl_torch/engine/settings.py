@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 
 LEVEL = 0.95
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -90,3 +90,15 @@ class Settings(Checked):
 class LearnerSettings(Settings):
     holdout: Annotated[float, Field(ge=0, lt=1)] = config("learning")["holdout"]
     """The share of episodes that is held out, so that the policy can be judged on data that it never saw."""
+
+
+class CriticSettings(Checked):
+    lr: PositiveFloat
+    """The critic's first learning rate. Every rate falls to 0, so that the last iterate is not a noisy one."""
+    target_rate: Share
+    """The rate of the target critic's soft updates."""
+
+
+class CorrectionSettings(Checked):
+    correction: Annotated[float, Field(ge=0, le=1)]
+    """The weight of the minimax gradient's term at the next state: 1 is unbiased but slow, 0 is TD learning."""

@@ -1,17 +1,12 @@
 """Objectives that give a policy directly, without rounds of policy evaluation."""
 
-from typing import Any
-
-from offrl_torch.engine import Metrics, Run, TrainingProblem
+from offrl_torch.engine import Metrics, Objective, Run
 from offrl_torch.function_classes import FunctionClass, Networks
 from offrl_torch.linear import Basis
 from offrl_torch.policies import ClosedFormPolicy
 
 
-class PolicyObjective:
-    def __init__(self, problem: TrainingProblem, settings: Any) -> None:
-        self.problem, self.settings = problem, settings
-
+class PolicyObjective(Objective):
     def closed_form(self, basis: Basis, rounds: int) -> ClosedFormPolicy:
         raise NotImplementedError
 

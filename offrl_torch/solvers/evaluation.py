@@ -12,7 +12,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from offrl_torch.data import Batch, Dataset, Layout, TimedDataset, occupancy_scale, with_clock
-from offrl_torch.engine import Metrics, Run, Settings, TrainingProblem, devices
+from offrl_torch.engine import Metrics, Objective, Run, Settings, devices
 from offrl_torch.function_classes import FunctionClass, Networks
 from offrl_torch.function_classes.linear import Linear, last_layer
 from offrl_torch.linear import Basis, DenseBasis, Plan, Solution, TabularBasis, coverage
@@ -41,13 +41,10 @@ class EstimatorSettings(Settings):
     """Adam's first learning rate. It falls to 0, because noise in a backup is multiplied by the horizon."""
 
 
-class EvaluationObjective:
+class EvaluationObjective(Objective):
     network_is_the_answer = False  # whether the trained critic is returned, and not its last layer's closed form
     more_layers: tuple[Layer, ...] = ()  # of fixed features, which join the last layers
     damping = DenseBasis.damping
-
-    def __init__(self, problem: TrainingProblem, settings: Any) -> None:
-        self.problem, self.settings = problem, settings
 
     def closed_form(self, fit: "PolicyEvaluation") -> Value:
         """From the fit's `solutions`, which are LSTDQ's. A mixture is worth the mean of its members."""

@@ -5,7 +5,7 @@ A continuous action cannot be found by trying all, so an actor learns to maximis
 
 import math
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from offrl_torch.data import Batch
-from offrl_torch.engine import LearnerSettings, Metrics, Share, TrainingProblem
+from offrl_torch.engine import CriticSettings, LearnerSettings, Metrics, Objective
 from offrl_torch.function_classes import FunctionClass, Linear, Networks
 from offrl_torch.linear import Basis, Planner
 from offrl_torch.nets import Actor, Categorical, Critic, FittedCritic, Gaussian, Policy, soft_update
@@ -27,24 +27,17 @@ ACTOR_EVERY = 2
 START_BEST = "this learner takes start=best for a network over continuous actions only: use pspi"
 
 
-class GreedySettings(LearnerSettings):
-    lr: PositiveFloat
-    """The critic's first learning rate. Every rate falls to 0."""
+class GreedySettings(LearnerSettings, CriticSettings):
     actor_lr: PositiveFloat
     """The actor's first learning rate."""
-    target_rate: Share
-    """How far the target critic moves in an update."""
     start: Literal["logged", "best"]
     """What an actor starts as: a clone of the logs, or of their best episodes."""
     regularisation: NonNegativeFloat
     """The weight of the actor's distance from the logged action, against the critic's typical action gap."""
 
 
-class GreedyObjective:
+class GreedyObjective(Objective):
     needs_actor = False  # even for discrete actions
-
-    def __init__(self, problem: TrainingProblem, settings: Any) -> None:
-        self.problem, self.settings = problem, settings
 
     def planner(self, basis: Basis) -> Planner:
         return Planner(basis, self.problem.range, self.problem.typical_value)

@@ -1,14 +1,11 @@
 """Pessimistic policy evaluation, for the methods that follow it with a mirror step."""
 
-from typing import Annotated, Any
-
 import numpy as np
 import torch
-from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from offrl_torch.data import Batch
-from offrl_torch.engine import Metrics, Share, TrainingProblem
+from offrl_torch.engine import CorrectionSettings, CriticSettings, Metrics, Objective
 from offrl_torch.function_classes import FunctionClass, Linear, Networks
 from offrl_torch.linear import Basis
 from offrl_torch.nets import Critic, soft_update
@@ -22,23 +19,15 @@ AUXILIARY_WIDTHS = (64, 64)
 START_BATCH = 64
 
 
-class PessimisticSettings(MirrorSettings):
-    lr: PositiveFloat
-    """The critic's first learning rate. Every rate falls to 0, so that the last iterate is not a noisy one."""
-    correction: Annotated[float, Field(ge=0, le=1)]
-    """The weight of the minimax gradient's term at the next state: 1 is unbiased but slow, 0 is TD learning."""
-    target_rate: Share
-    """How far the target critic moves in an update."""
+class PessimisticSettings(MirrorSettings, CriticSettings, CorrectionSettings):
+    pass
 
 
-class CriticObjective:
+class CriticObjective(Objective):
     """What a critic f minimises for a given policy."""
 
     members = 1  # of a network critic; the policy steps against the first
     has_auxiliary = True  # a small network for the expected Bellman error E[f(s, a) − backup | s, a]
-
-    def __init__(self, problem: TrainingProblem, settings: Any) -> None:
-        self.problem, self.settings = problem, settings
 
     def closed_form(self, basis: Basis, policy: np.ndarray) -> np.ndarray:
         """The minimiser's coefficients."""

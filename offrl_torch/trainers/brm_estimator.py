@@ -1,13 +1,12 @@
 """Minimax Bellman residual minimisation for Q^π (survey, section 3.2). In a linear class it is LSTDQ."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field
 from torch import Tensor
 
 from offrl_torch.base import Estimator
 from offrl_torch.data import Batch
-from offrl_torch.engine import Checked, Metrics
+from offrl_torch.engine import CorrectionSettings, Metrics
 from offrl_torch.function_classes import Networks
 from offrl_torch.nets import Critic, soft_update
 from offrl_torch.objectives.bellman import residual_loss, td_target
@@ -17,11 +16,9 @@ from offrl_torch.solvers.evaluation import EstimatorSettings, EvaluationObjectiv
 TARGET_RATE = 0.1
 
 
-class ResidualSettings(Checked):
+class ResidualSettings(CorrectionSettings):
     form: Literal["fenchel", "helper"]
     """The auxiliary network fits the Bellman error (the Fenchel dual), or the backup (the helper g of Eq 13)."""
-    correction: Annotated[float, Field(ge=0, le=1)]
-    """The weight of the minimax gradient's term at the next state: 1 is unbiased but slow, 0 is TD learning."""
 
 
 class BRMEstimatorSettings(ResidualSettings, EstimatorSettings):

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from offrl_torch.base import Learner
 from offrl_torch.data import Batch, Dataset
-from offrl_torch.engine import LearnerSettings, Metrics, Run, Share, TrainingProblem
+from offrl_torch.engine import CriticSettings, LearnerSettings, Metrics, Run, TrainingProblem
 from offrl_torch.function_classes import FunctionClass, Networks
 from offrl_torch.linear import Basis
 from offrl_torch.linear.models import ModelSet, Objective, best_policy
@@ -32,19 +32,15 @@ EXPLORATION = 0.3  # the noise on continuous actions, in half ranges
 RESTART = 0.3  # the probability that an imagined rollout starts again from a logged state
 
 
-class ModelBasedSettings(ModelSettings, LearnerSettings):
+class ModelBasedSettings(ModelSettings, LearnerSettings, CriticSettings):
     objective: Objective
     """What counts in the worst model: the value, the improvement on `reference`, or for a table the regret."""
     level: Annotated[float, Field(gt=0, lt=1)]
     """For a table, how surely a pair's worst reward, and its worst expected next value, are below the true ones."""
     caution: NonNegativeFloat
     """For networks, how many standard deviations of the ensemble's backups the worst model is from their mean."""
-    lr: PositiveFloat
-    """The critic's first learning rate."""
     actor_lr: PositiveFloat
     """The actor's first learning rate."""
-    target_rate: Share
-    """How far the target critic moves in an update."""
     regularisation: NonNegativeFloat
     """The weight of the actor's distance from the logged action, against the critic's typical action gap."""
 

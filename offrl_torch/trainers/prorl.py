@@ -5,16 +5,16 @@
 where H is the effective horizon. The policy is the logged actions, cloned with the weights w.
 """
 
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from offrl_torch.base import LINEAR, Learner
 from offrl_torch.data import Batch, step_noise
-from offrl_torch.engine import LearnerSettings, Metrics, Run, Share, TrainingProblem
+from offrl_torch.engine import CorrectionSettings, CriticSettings, LearnerSettings, Metrics, Run, TrainingProblem
 from offrl_torch.function_classes import FunctionClass, Networks
 from offrl_torch.linear import Basis
 from offrl_torch.linear.flows import regularised_weights
@@ -28,17 +28,11 @@ START_BATCH = 64
 WEIGHT_CAP = 100.0
 
 
-class PRORLSettings(LearnerSettings):
+class PRORLSettings(LearnerSettings, CriticSettings, CorrectionSettings):
     alpha: PositiveFloat
     """The price of moving away from the logged occupancy, in standard deviations of one step's Bellman target."""
     output: Literal["greedy", "last"]
     """The clone's most likely action, or with discrete actions samples of it."""
-    lr: PositiveFloat
-    """The first learning rate of every network. It falls to 0."""
-    correction: Annotated[float, Field(ge=0, le=1)]
-    """The weight of the gradient's term at the next state: 1 is unbiased but slow."""
-    target_rate: Share
-    """How far the target values move in an update."""
 
 
 class PRORL(Learner):

@@ -112,3 +112,15 @@ def test_a_mistake_in_a_config_is_named(command, text, line, message):
     write("conf/mine.yaml", text)
     status, _, errors = command(f"train -cd conf {line}")
     assert (status, errors.count("\n"), message in errors) == (1, 1, True), errors
+
+
+def test_a_file_that_states_a_default_overrules_the_policys_own_and_a_sweep_keeps_its_steps(command):
+    write("conf/experiment/usual.yaml", "# @package _global_\ngamma: 0.99\n")
+    write("conf/experiment/mine.yaml", EXPERIMENT)
+    line = "train -m -cd conf +experiment=mine net=mlp steps=5 out=s hydra/launcher=basic"
+    assert command(line)[0] == 0
+    Path("s/pevi-seed=0/result.json").unlink()
+    assert (command(line)[0], recorded("s/pevi-seed=0")["steps"]) == (0, 5)
+    assert command("train algo=fqe policy=s/pevi-seed=0 out=own")[0] == 0
+    assert command("train algo=fqe policy=s/pevi-seed=0 -cd conf +experiment=usual out=stated")[0] == 0
+    assert (recorded("own")["gamma"], recorded("stated")["gamma"]) == (0.8, 0.99)
