@@ -15,7 +15,7 @@ import hydra
 import yaml
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
-from omegaconf import OmegaConf
+from omegaconf import OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 if TYPE_CHECKING:
@@ -91,16 +91,25 @@ def shown(command: str, arguments: list[str]) -> str:
 
 def _compose(command: str, arguments: list[str], with_hydra: bool = False) -> tuple[Any, dict[str, Any]]:
     options, arguments = flags(command, arguments)
-    name, folder, pairs = options.config_name, options.config_dir, [split(argument) for argument in arguments]
-    chosen_files = [_file(name, value, folder) for name, value in pairs if name in FILES]
+    name, folder, typed = options.config_name, options.config_dir, dict(map(split, arguments))
+    chosen_files = [_file(name, value, folder) for name, value in typed.items() if name in FILES]
     base = composed(name, folder, chosen_files, with_hydra=True)
     chosen = _leaves({key: value for key, value in _plain(base).items() if key != "hydra"})
-    from_files = folder or name != command or "experiment" in dict(pairs)
-    given = (_set_by_files(command, name, folder, base, chosen) if from_files else {}) | dict(pairs)
-    overrides = [_override(name, value, list(chosen)) for name, value in pairs if name not in FILES]
+    from_files = folder or name != command or "experiment" in typed
+    given = (_set_by_files(command, name, folder, base, chosen) if from_files else {}) | typed
+    overrides = [_override(name, value, list(chosen)) for name, value in typed.items() if name not in FILES]
     config = composed(name, folder, chosen_files + overrides, with_hydra)
-    if command == "train" and config.policy and (estimator := WITH_A_POLICY.get(config.algo.trainer)):
-        config = composed(name, folder, [*chosen_files, f"algo={estimator}", *overrides], with_hydra)
+    with open_dict(config):
+        for group, key in (("dataset", "id"), ("net", "kind"), ("device", "name")) if from_files else ():
+            chose = group in typed and f"{group}.{key}" not in typed  # a typed choice overrules a file's
+            if value := chose and composed(command, folder, [f"{group}={typed[group]}"])[group].get(key):
+                config[group] = {key: value} if group == "dataset" else {**config[group], key: value}
+        for key, home in (("steps", config), ("hidden", config.get("net"))):
+            if f"algo.{key}" in typed:
+                home[key] = None
+        if command == "train" and config.policy and (estimator := WITH_A_POLICY.get(config.algo.trainer)):
+            own = {key: config.algo[key] for key in {name.split(".")[1] for name in given if name.startswith("algo.")}}
+            config.algo = _algo(estimator) | own
     return config, given
 
 
@@ -110,7 +119,9 @@ def _set_by_files(command: str, name: str, folder: Path | None, base: Any, chose
     groups = {
         group: choices[group] for group in GROUPS if group in usual and choices.get(group, usual[group]) != usual[group]
     }
-    default = _leaves(_plain(composed(command, None, [f"{g}={v}" for g, v in groups.items() if v in options(g)])))
+    packaged = {group: choice for group, choice in groups.items() if choice in options(group)}
+    packaged |= [("algo", algo) for algo in options("algo") if _algo(algo)["trainer"] == chosen.get("algo.trainer")]
+    default = _leaves(_plain(composed(command, None, [f"{group}={choice}" for group, choice in packaged.items()])))
     ours, theirs = ({key.partition(".")[0] for key in keys} for keys in (default, chosen))
     if ours - theirs:
         raise ValueError(f"{name} has no {min(ours - theirs)}: begin it with `defaults: [{command}, _self_]`")
@@ -143,6 +154,10 @@ def quoted(text: str) -> str:
 def options(group: str, folder: Path | None = None) -> list[str]:
     found = [*(files(CONFIGS) / group).iterdir(), *((folder / group).glob("*.yaml") if folder else ())]
     return sorted({file.name.removesuffix(".yaml") for file in found})
+
+
+def _algo(name: str) -> Config:
+    return yaml.safe_load((files(CONFIGS) / f"algo/{name}.yaml").read_bytes())
 
 
 def _file(group: str, value: str, folder: Path | None) -> str:

@@ -48,15 +48,18 @@ def _combinations(files: list[str], arguments: list[str]) -> list[dict[str, str]
     """Each job's settings, from a dry run of Hydra's sweeper."""
     found: list[dict[str, str]] = []
     typed = dict(map(composing.split, arguments))
+    fixed = {
+        name: value for name, value in typed.items() if not _is_sweep(name, value)
+    }  # these overrule a file's sweep
+    prefixes = {"experiment": "+", **dict.fromkeys(composing.GROUPS, "")}
     swept = [
-        f"{'' if name in composing.GROUPS else '+' if name in composing.FILES else '++'}{name}={value}"
-        for name, value in typed.items()
-        if name in composing.FILES or _is_sweep(name, value)
+        f"{prefixes.get(name, '++')}{name}={typed[name]}" for name in typed if name in prefixes or name not in fixed
     ]
 
     def collect(config: Any) -> None:
         job = HydraConfig.get()
-        found.append({"algo": job.runtime.choices["algo"]} | typed | dict(map(composing.split, job.overrides.task)))
+        values = {"algo": job.runtime.choices["algo"]} | typed | dict(map(composing.split, job.overrides.task)) | fixed
+        found.extend([values] * (values not in found))
 
     with tempfile.TemporaryDirectory() as scratch:
         composing.multirun("train", [*files, *swept, "hydra/launcher=basic"], Path(scratch), collect)

@@ -20,9 +20,10 @@ class TimedDataset(Dataset):
     @classmethod
     def of(cls, data: Dataset, horizon: int, enough_rows: int = 200_000) -> "TimedDataset":
         copies = min(horizon, max(2, enough_rows // len(data)))
-        shifts = np.random.default_rng(0).random(data.num_episodes) + np.arange(copies)[:, None]
+        strata = np.random.default_rng(0).random(data.num_episodes) + np.arange(-1, copies - 1)[:, None]
+        shifts = (1 + strata * (horizon - 1) / max(copies - 1, 1)).astype(int)  # together they cover every step
         shifts[0] = 0
-        steps = ((data.row_steps + (shifts * horizon / copies).astype(int)[:, data.row_episodes]) % horizon).ravel()
+        steps = ((data.row_steps + shifts[:, data.row_episodes]) % horizon).ravel()
         rows = np.tile(np.arange(len(data)), copies)
         columns = {
             "observations": with_clock(data.observations[rows], steps),

@@ -172,7 +172,7 @@ class Run:
         return None
 
     def _losses(self, last: bool) -> dict[str, float]:
-        losses, self._metrics = {name: float(value) for name, value in self._metrics.items()}, {}
+        losses, self._metrics = {name: float(value.detach().mean()) for name, value in self._metrics.items()}, {}
         with torch.no_grad():
             self._guard.check(losses, self.state.tensors().values(), self.result.logged_values(), self.done, last)
         return losses
@@ -190,10 +190,12 @@ class Run:
         Compiling saves a cost per operation and a cost per activation, about equal at the reference size. The run
         must repay starting the compiler, and an update, with half as many calls, its own compiling.
         """
+        if not hasattr(self, "result"):
+            raise ValueError("set run.result, such as a NetworkPolicy, before the first update")
         settings, packed, device = self.settings, self.problem.packed, self.problem.device
 
         def step() -> Metrics:
-            return update(packed.sample(settings.batch_size))
+            return update(packed.sample(settings.batch_size)) or {}
 
         if packed.streamed:
             return step

@@ -66,7 +66,7 @@ class Checked(BaseModel):
 
 class Settings(Checked):
     gamma: Annotated[float, Field(ge=0, le=1)] = config("fitting")["gamma"]
-    """The discount. 1 needs every episode to terminate."""
+    """The discount. 1 needs a horizon, or every episode to terminate."""
     seed: Annotated[NonNegativeInt, Field(lt=2**32)] = config("fitting")["seed"]
     """The same seed, data and machine give the same result."""
     horizon: PositiveInt | None = None

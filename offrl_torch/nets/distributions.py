@@ -70,6 +70,11 @@ class Gaussian(NamedTuple):
         return (0.5 * (ratio.square() + shift.square() - 1) - ratio.log()).sum(-1)
 
 
+class Deterministic(Gaussian):
+    def log_prob(self, actions: Tensor) -> Tensor:
+        raise ValueError("an actor over continuous actions has a density only if it is made with with_std=True")
+
+
 Distribution = Categorical | Gaussian
 
 
@@ -79,7 +84,7 @@ def distribution(outputs: Array, discrete: bool, size: int) -> Distribution:
         return Categorical(outputs)
     xp, mean = library(outputs), mean_action(outputs, size)
     if outputs.shape[-1] == size:
-        return Gaussian(mean, xp.zeros_like(mean))
+        return Deterministic(mean, xp.zeros_like(mean))
     low, high = LOG_STD
     return Gaussian(mean, xp.exp(low + (high - low) * xp.sigmoid(outputs[..., size:] + 1)))
 

@@ -95,7 +95,7 @@ class PolicyEvaluation:
 
     def fit(self) -> None:
         self.run.steps = 1
-        self.run.solve(dict)  # `output` holds the closed form
+        self.run.solve(lambda: {})  # one step that logs nothing, because `output` computes the closed form
 
     @torch.no_grad()
     def output(self) -> FittedCritic:

@@ -33,10 +33,10 @@ class CriticObjective(Objective):
         """The minimiser's coefficients."""
         raise NotImplementedError
 
-    def build(self, f: "NetworkCritic") -> None:
+    def build(self, solver: "NetworkCritic") -> None:
         """Makes any state that `loss` needs."""
 
-    def loss(self, f: "NetworkCritic", batch: Batch) -> tuple[Tensor, Metrics]:
+    def loss(self, solver: "NetworkCritic", batch: Batch) -> tuple[Tensor, Metrics]:
         """Of the critic and the auxiliary network together, with what to log."""
         raise NotImplementedError
 

@@ -32,7 +32,8 @@ class ATACSettings(PessimisticSettings):
 
 
 class ATAC(Learner):
-    algo, schema, closed_forms, scales_returns = "atac", ATACSettings, LINEAR, True
+    algo, schema = "atac", ATACSettings
+    closed_forms, scales_returns = LINEAR, True
 
     def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
         critic, policy = critic_and_policy(function_class, RelativePessimism(problem, self.settings))
@@ -50,9 +51,9 @@ class RelativePessimism(CriticObjective):
         penalty = lagrangian(self.beta * self.problem.units.scale)
         return pessimistic_critic(basis, policy, basis.advantage(policy), penalty, self.problem.floor)
 
-    def loss(self, f: NetworkCritic, batch: Batch) -> tuple[Tensor, Metrics]:
-        values, advantage = f.values_and_advantage(batch)
-        targets, backups = f.backups(batch)
+    def loss(self, solver: NetworkCritic, batch: Batch) -> tuple[Tensor, Metrics]:
+        values, advantage = solver.values_and_advantage(batch)
+        targets, backups = solver.backups(batch)
         bellman = double_residual_loss(values, targets.amin(0), backups, self.settings.correction)
         return self.beta * advantage + bellman / 2, {"loss/critic": bellman, "loss/pessimism": advantage}
 

@@ -6,6 +6,10 @@ For a table or a linear class that critic solves Eq 7. For networks it plays the
 
 where H is the effective horizon, so that the logs' own weight is 1, and t is the mean weight. An auxiliary network
 estimates E[δ | s, a], which gives the best τ in closed form. λ is also the multiplier of a limit on τ − t.
+
+Write h = −E[δ | s, a], so that τ = clip(t − h/λ), and c = h + λ·(τ − t) for the part of h that the clipping leaves.
+At that τ, λ·∇L = λ·∇(E_d0[q]/H + E[t·δ]) + E[(h − c)·∇h]. The first part is `pessimism` below, and the second is the
+gradient of the minimax Bellman loss, with c taken out of the error.
 """
 
 import math
@@ -45,7 +49,8 @@ class BiLevelSettings(WeightGameSettings):
 
 
 class BiLevel(Learner):
-    algo, schema, closed_forms, scales_returns = "bilevel", BiLevelSettings, LINEAR, True
+    algo, schema = "bilevel", BiLevelSettings
+    closed_forms, scales_returns = LINEAR, True
 
     def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
         self.game = WeightGame(problem, self.settings, radius=math.sqrt(2 * self.settings.shift_budget))
@@ -62,7 +67,7 @@ class WeightGame(CriticObjective):
     """The least E_d0[q(s, π)] while |E[τ·δ]| ≤ ε_n for every τ within `radius` of t, in root mean square."""
 
     centred = True  # whether t is the mean weight, or 0
-    f: NetworkCritic | None = None
+    solver: NetworkCritic | None = None
 
     def __init__(self, problem: TrainingProblem, settings: Any, radius: float) -> None:
         super().__init__(problem, settings)
@@ -80,26 +85,32 @@ class WeightGame(CriticObjective):
         """2·β times about the norm of the true critic's projected Bellman error."""
         return 2 * self.settings.beta * self.noise * math.sqrt(basis.rank / len(self.problem.data))
 
-    def build(self, f: NetworkCritic) -> None:
+    def build(self, solver: NetworkCritic) -> None:
         problem, least = self.problem, self.settings.beta / math.sqrt(len(self.problem.data))
-        self.f, self.limits = f, (least, max(TOLERANCE * self.noise / problem.units.scale / self.radius, least))
-        self.multiplier = f.run.keep("multiplier", torch.tensor(least, device=problem.device))  # λ
-        self.centre = f.run.keep("mean_weight", torch.tensor(float(self.centred), device=problem.device))  # t
-        # With start=best each of that behaviour's states is a start, and τ is drawn to that behaviour's weights.
-        self.restart = float(np.mean(f.policy.behaviour.each * (1 - discounts(problem.timed, problem.gamma))))
-        f.policy.more_curves = lambda: self._curves(f)
+        self.solver, self.limits = (
+            solver,
+            (least, max(TOLERANCE * self.noise / problem.units.scale / self.radius, least)),
+        )
+        self.multiplier = solver.run.keep("multiplier", torch.tensor(least, device=problem.device))  # λ
+        self.mean_weight = solver.run.keep("mean_weight", torch.tensor(float(self.centred), device=problem.device))  # t
+        # The rate at which episodes begin, 1/H. With start=best it is that behaviour's, whose weights also multiply t.
+        self.restart = float(np.mean(solver.policy.behaviour.each * (1 - discounts(problem.timed, problem.gamma))))
+        solver.policy.more_curves = lambda: self._curves(solver)
 
-    def loss(self, f: NetworkCritic, batch: Batch) -> tuple[Tensor, Metrics]:
-        behaviour, correction, (targets, backups) = f.policy.behaviour, self.settings.correction, f.backups(batch)
-        values, expected = (net(batch.observations, batch.actions) for net in (f.critic, f.auxiliary))
+    def loss(self, solver: NetworkCritic, batch: Batch) -> tuple[Tensor, Metrics]:
+        behaviour, correction, (targets, backups) = (
+            solver.policy.behaviour,
+            self.settings.correction,
+            solver.backups(batch),
+        )
+        values, expected = (net(batch.observations, batch.actions) for net in (solver.critic, solver.auxiliary))
         with torch.no_grad():
-            multiplier, centre = self.multiplier.clone(), self.centre * behaviour.weights(batch)
+            multiplier, centre = self.multiplier.clone(), self.mean_weight * behaviour.weights(batch)
             shift = best_weights(-expected, centre, multiplier, self.settings.weight_cap) - centre
-            clipped = expected + multiplier * shift  # the part of the expected error that τ's bounds leave unanswered
+            clipped = expected + multiplier * shift  # c
             self._update_multipliers(expected, shift)
-        # λ·∇L is the gradient of λ·L at τ = t, plus that of half the squared error that τ does answer.
-        changes = backups - values.clamp(f.low, f.high)
-        pessimism = flow_violation(f.start_values(behaviour.start_rows), centre, changes, 1 / self.restart)
+        changes = backups - values.clamp(solver.low, solver.high)
+        pessimism = flow_violation(solver.start_values(behaviour.start_rows), centre, changes, 1 / self.restart)
         bellman = minimax_bellman_loss(
             values, targets + correction * clipped, backups, correction * (expected - clipped)
         )
@@ -109,23 +120,25 @@ class WeightGame(CriticObjective):
 
     def weights(self, observations: Any, actions: ArrayLike) -> np.ndarray:
         """After `fit` with networks, τ as an estimate of d_π/μ. With start=best, both are from the best episodes."""
-        if self.f is None:
+        if self.solver is None:
             raise ValueError("a closed form keeps no weights: fit MWL to the policy")
-        auxiliary = FittedCritic(self.problem.codec, self.f.auxiliary.net, 0.0, 1.0, math.nan, {})
-        return self._weights(torch.as_tensor(auxiliary.q(observations, actions)).to(self.centre)).cpu().numpy()
+        auxiliary = FittedCritic(self.problem.codec, self.solver.auxiliary.net, 0.0, 1.0, math.nan, {})
+        return self._weights(torch.as_tensor(auxiliary.q(observations, actions)).to(self.mean_weight)).cpu().numpy()
 
     def _weights(self, expected: Tensor) -> Tensor:
-        return self.occupancy_scale * best_weights(-expected, self.centre, self.multiplier, self.settings.weight_cap)
+        return self.occupancy_scale * best_weights(
+            -expected, self.mean_weight, self.multiplier, self.settings.weight_cap
+        )
 
     def _update_multipliers(self, expected: Tensor, shift: Tensor) -> None:
         self.multiplier.lerp_((expected.square().mean().sqrt() / self.radius).clamp(*self.limits), MULTIPLIER_RATE)
         if self.centred and self.problem.timed.terminations.any():  # a fixed t would pay a bonus for staying alive
             largest = 1 / self.occupancy_scale if self.problem.gamma < 1 else self.settings.weight_cap
-            self.centre.add_(MULTIPLIER_RATE * shift.mean()).clamp_(0, largest)
+            self.mean_weight.add_(MULTIPLIER_RATE * shift.mean()).clamp_(0, largest)
 
-    def _curves(self, f: NetworkCritic) -> dict[str, float]:
-        batch = f.packed.spread(f.packed.rows)
-        following = f.critic(batch.next_observations, f.policy.draw(batch.rows + 1, batch.next_observations))
-        errors = td_target(batch.rewards, batch.discounts, following) - f.critic(batch.observations, batch.actions)
-        weights = self._weights(f.auxiliary(batch.observations, batch.actions))
+    def _curves(self, solver: NetworkCritic) -> dict[str, float]:
+        batch = solver.packed.spread(solver.packed.rows)
+        following = solver.critic(batch.next_observations, solver.policy.draw(batch.rows + 1, batch.next_observations))
+        errors = td_target(batch.rewards, batch.discounts, following) - solver.critic(batch.observations, batch.actions)
+        weights = self._weights(solver.auxiliary(batch.observations, batch.actions))
         return weight_curves(weights, self.problem.units.scale * errors)

@@ -24,7 +24,8 @@ class BRMSettings(ResidualSettings, GreedySettings):
 
 
 class BRM(Learner):
-    algo, schema, closed_forms, scales_returns = "brm", BRMSettings, LINEAR, True
+    algo, schema = "brm", BRMSettings
+    closed_forms, scales_returns = LINEAR, True
 
     def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
         greedy_solver(function_class, GreedyResidual(problem, self.settings)).fit()
@@ -38,8 +39,8 @@ class GreedyResidual(GreedyObjective):
         self.auxiliary = networks.critic("auxiliary", layer_norm=self.settings.form == "helper")
         return [self.auxiliary]
 
-    def loss(self, f: NetworkGreedy, batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:
-        actions, settings = f.next_actions(batch), self.settings
-        targets, backups = (f.backups(critic, batch, actions) for critic in (f.target, f.critic))
+    def loss(self, solver: NetworkGreedy, batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:
+        actions, settings = solver.next_actions(batch), self.settings
+        targets, backups = (solver.backups(critic, batch, actions) for critic in (solver.target, solver.critic))
         g = self.auxiliary(batch.observations, batch.actions)
         return residual_loss(values, g, targets, backups, settings.form == "fenchel", settings.correction)

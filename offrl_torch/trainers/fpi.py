@@ -19,7 +19,8 @@ class FPISettings(GreedySettings):
 
 
 class FPI(Learner):
-    algo, schema, closed_forms, scales_returns = "fpi", FPISettings, LINEAR, True
+    algo, schema = "fpi", FPISettings
+    closed_forms, scales_returns = LINEAR, True
 
     def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
         solver = greedy_solver(function_class, PolicyBackup(problem, self.settings))

@@ -1,4 +1,9 @@
-"""Fitted Q evaluation (survey, section 3): regress a critic on its own backups under a fixed policy."""
+"""Fitted Q evaluation (survey, section 3): regress a critic on its own backups under a fixed policy.
+
+    f_{k+1} = argmin_f E[(f(s, a) − r − γ·f_k(s′, π))²],    J(π) = E_d0[f_K(s, π)].
+
+A linear class solves each regression. A network takes one gradient step of it, and f_k is its target network.
+"""
 
 import math
 
@@ -21,8 +26,9 @@ from offrl_torch.solvers.evaluation import (
     Value,
 )
 
-UPDATES_A_BACKUP = 4  # the least that the default budget allows
-UPDATES_A_STEP, PASSES = 500, 10  # it stops at the later of these: for each step of an episode, and over the data
+# The default number of updates is at least this many for each iteration k. It is at most `usual_steps`, or if fewer the
+# larger of 500 for each step of an episode and 10 passes over the data.
+UPDATES_PER_ITERATION, UPDATES_PER_STEP, PASSES = 4, 500, 10
 
 
 class TDSettings(EstimatorSettings):
@@ -40,14 +46,14 @@ class FQESettings(TDSettings):
 
 
 class TemporalDifference(EvaluationObjective):
-    """E[(f(s, a) − r − γ·f_k(s′, π))²], where f_k is a slowly moving target. A mixture has a critic for each member."""
+    """The regression, by gradient steps. A mixture has a critic for each member."""
 
     def build(self, networks: Networks, policy: TargetPolicy) -> list[Critic]:
         steps, self.pi = networks.run.steps, policy
         self.critic = networks.critic("critic", members=policy.members)
         self.target = networks.target("target", self.critic)
         self.optimiser = networks.adam("optimiser", self.critic, lr=self.settings.lr, decay_steps=steps)
-        self.target_rate = min(1.0, max(0.01, self.backups / steps))
+        self.target_rate = min(1.0, max(0.01, self.iterations / steps))
         return [self.critic]
 
     def update(self, batch: Batch) -> Metrics:
@@ -60,12 +66,12 @@ class TemporalDifference(EvaluationObjective):
     def default_steps(self) -> int:
         """Short episodes need few backups, and further passes would only memorise noise."""
         passes = PASSES * len(self.problem.data) / self.settings.batch_size
-        enough = math.ceil(max(UPDATES_A_STEP * self.problem.effective_horizon, passes))
-        return max(min(self.settings.usual_steps, enough), math.ceil(UPDATES_A_BACKUP * self.backups))
+        enough = math.ceil(max(UPDATES_PER_STEP * self.problem.effective_horizon, passes))
+        return max(min(self.settings.usual_steps, enough), math.ceil(UPDATES_PER_ITERATION * self.iterations))
 
     @property
-    def backups(self) -> float:
-        """That a run needs. The policy's episodes may well outlast the logged ones."""
+    def iterations(self) -> float:
+        """K, in multiples of the policy's horizon. Its episodes may well outlast the logged ones."""
         problem = self.problem
         longest = min(1 / (1 - problem.gamma) if problem.gamma < 1 else math.inf, problem.horizon or math.inf)
         return self.settings.horizons * min(5 * problem.effective_horizon, longest)
@@ -78,7 +84,7 @@ class FittedIteration(TemporalDifference):
 
     def closed_form(self, fit: PolicyEvaluation) -> Value:
         """θ_{k+1} is the least-squares fit to r + γ·f_k(s′, π)."""
-        rounds = fit.run.budget or max(self.settings.usual_steps, math.ceil(UPDATES_A_BACKUP * self.backups))
+        rounds = fit.run.budget or max(self.settings.usual_steps, math.ceil(UPDATES_PER_ITERATION * self.iterations))
         for solution in fit.solutions:
             solution.qs = fitted_evaluation(solution, self.settings.initial, rounds, self.problem.units.scale)
         return super().closed_form(fit)
@@ -89,4 +95,6 @@ class FittedIteration(TemporalDifference):
 
 
 class FQE(Estimator):
+    """Its function class minimises the objective, with no further outer loop."""
+
     algo, schema, objective = "fqe", FQESettings, FittedIteration

@@ -13,7 +13,8 @@ from offrl_torch.solvers.greedy import GreedyObjective, GreedySettings, NetworkG
 
 
 class FQI(Learner):
-    algo, schema, closed_forms, scales_returns = "fqi", GreedySettings, LINEAR, True
+    algo, schema = "fqi", GreedySettings
+    closed_forms, scales_returns = LINEAR, True
 
     def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
         greedy_solver(function_class, GreedyBackup(problem, self.settings)).fit()
@@ -25,6 +26,6 @@ class GreedyBackup(GreedyObjective):
     def closed_form(self, planner: Planner, rounds: int) -> np.ndarray:
         return planner.value_iteration(rounds, self.problem.units.scale)
 
-    def loss(self, f: NetworkGreedy, batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:
-        loss = regression_loss(values, f.backups(f.target, batch, f.next_actions(batch)))
+    def loss(self, solver: NetworkGreedy, batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:
+        loss = regression_loss(values, solver.backups(solver.target, batch, solver.next_actions(batch)))
         return loss, {"loss/critic": loss.detach()}

@@ -25,7 +25,8 @@ class MISSettings(WeightGameSettings):
 
 
 class MIS(Learner):
-    algo, schema, closed_forms, scales_returns = "mis", MISSettings, LINEAR, True
+    algo, schema = "mis", MISSettings
+    closed_forms, scales_returns = LINEAR, True
 
     def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
         self.game = LowerBound(problem, self.settings, radius=self.settings.weight_bound)

@@ -46,7 +46,8 @@ class ModelBasedSettings(ModelSettings, LearnerSettings, CriticSettings):
 
 
 class ModelBased(Learner):
-    algo, schema, closed_forms, scales_returns = "model", ModelBasedSettings, ("tabular",), True
+    algo, schema = "model", ModelBasedSettings
+    closed_forms, scales_returns = ("tabular",), True
 
     def __init__(self, data: Dataset, reference: Target | None = None, **settings: Any) -> None:
         """`reference` is for the relative objective. By default it is the logging policy."""

@@ -23,7 +23,7 @@ from offrl_torch.solvers.greedy import GreedySettings, NetworkGreedy, greedy_sol
 from offrl_torch.trainers.fqi import GreedyBackup
 
 REFRESHES = 60  # of a network's covariance, in a run
-LARGEST_PUSH = 0.025  # the typical bonus that weighs the push. On small data more would pin the policy to the logs
+LARGEST_PUSH = 0.025  # caps the mean weight of relative pessimism. On small data more would pin the policy to the logs
 COVARIANCE_ROWS = 16_384
 
 
@@ -35,7 +35,8 @@ class PEVISettings(GreedySettings):
 
 
 class PEVI(Learner):
-    algo, schema, closed_forms, scales_returns = "pevi", PEVISettings, LINEAR, True
+    algo, schema = "pevi", PEVISettings
+    closed_forms, scales_returns = LINEAR, True
 
     def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
         self.objective = PessimisticBackup(problem, self.settings)
@@ -53,7 +54,7 @@ class PEVI(Learner):
 
 class PessimisticBackup(GreedyBackup):
     needs_actor = True
-    bonus: Any  # the function class's
+    bonus: Any  # a closed form's `planner` sets it, and a network's `build`
 
     def __init__(self, problem: TrainingProblem, settings: PEVISettings) -> None:
         super().__init__(problem, settings)
@@ -76,20 +77,23 @@ class PessimisticBackup(GreedyBackup):
         )
         return values - self.beta / self.problem.units.scale * excess
 
-    def loss(self, f: NetworkGreedy, batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:
-        """Regression leaves unlogged actions free, and their features like the logged ones'. The push parts them."""
-        loss, metrics = super().loss(f, batch, values)
+    def loss(self, solver: NetworkGreedy, batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:
+        """FQI's regression on the penalised backups, plus relative pessimism weighted by the bonus (as in PBRL).
+
+        Regression alone lets unlogged actions keep the features of logged ones, so that their bonus would stay small.
+        """
+        loss, metrics = super().loss(solver, batch, values)
         with torch.no_grad():
-            actions = f.actor(batch.observations).mode()
+            actions = solver.actor(batch.observations).mode()
             weights = self.bonus(batch.observations, actions) * (LARGEST_PUSH / self.bonus.mean).clamp(max=1)
-            weights = weights * f.behaviour.weights(batch)
-        pushed = weights * f.critic(batch.observations, actions).clamp(min=f.low)
-        advantage = relative_pessimism(pushed, weights * values.clamp(min=f.low))
+            weights = weights * solver.behaviour.weights(batch)
+        pushed = weights * solver.critic(batch.observations, actions).clamp(min=solver.low)
+        advantage = relative_pessimism(pushed, weights * values.clamp(min=solver.low))
         return loss / 2 + self.settings.push * self.beta / self.problem.units.scale * advantage, metrics
 
-    def curves(self, f: NetworkGreedy) -> dict[str, float]:
+    def curves(self, solver: NetworkGreedy) -> dict[str, float]:
         states = self.problem.packed.spread(self.problem.packed.rows).observations
-        chosen = self.bonus(states, f.actor(states).mode()).mean()
+        chosen = self.bonus(states, solver.actor(states).mode()).mean()
         return {"bonus/logged": self.beta * float(self.bonus.mean), "bonus/policy": self.beta * float(chosen)}
 
 
@@ -104,7 +108,7 @@ class FixedBonus:
 
 
 class LastLayerBonus:
-    """A snapshot of the critic with the covariance of its last layer: one for each discrete action."""
+    """A snapshot of the critic and `root`, the inverse square root of its last layer's covariance for each output."""
 
     def __init__(self, networks: Networks, critic: Critic) -> None:
         assert isinstance(critic.net, MLP)

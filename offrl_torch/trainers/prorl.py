@@ -36,7 +36,8 @@ class PRORLSettings(LearnerSettings, CriticSettings, CorrectionSettings):
 
 
 class PRORL(Learner):
-    algo, schema, closed_forms, scales_returns = "prorl", PRORLSettings, LINEAR, True
+    algo, schema = "prorl", PRORLSettings
+    closed_forms, scales_returns = LINEAR, True
 
     def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
         self.objective = RegularisedLP(problem, self.settings)

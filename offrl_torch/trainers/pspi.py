@@ -30,7 +30,8 @@ class PSPISettings(PessimisticSettings):
 
 
 class PSPI(Learner):
-    algo, schema, closed_forms, scales_returns = "pspi", PSPISettings, LINEAR, True
+    algo, schema = "pspi", PSPISettings
+    closed_forms, scales_returns = LINEAR, True
 
     def train(self, problem: TrainingProblem, function_class: FunctionClass, run: Run) -> None:
         critic, policy = critic_and_policy(function_class, PessimisticBellman(problem, self.settings))
@@ -47,14 +48,16 @@ class PessimisticBellman(CriticObjective):
         term = basis.advantage(policy) if relative else basis.start(policy) / problem.effective_horizon
         return pessimistic_critic(basis, policy, term, lagrangian(self.beta * problem.units.scale), problem.floor)
 
-    def loss(self, f: NetworkCritic, batch: Batch) -> tuple[Tensor, Metrics]:
+    def loss(self, solver: NetworkCritic, batch: Batch) -> tuple[Tensor, Metrics]:
         if self.settings.pessimism == "relative":
-            values, pessimism = f.values_and_advantage(batch)
+            values, pessimism = solver.values_and_advantage(batch)
         else:
-            pessimism = absolute_pessimism(f.start_values(f.packed.start_rows), self.problem.effective_horizon)
-            values = f.critic(batch.observations, batch.actions)
-        targets, backups = f.backups(batch)
-        expected_errors = f.auxiliary(batch.observations, batch.actions)
+            pessimism = absolute_pessimism(
+                solver.start_values(solver.packed.start_rows), self.problem.effective_horizon
+            )
+            values = solver.critic(batch.observations, batch.actions)
+        targets, backups = solver.backups(batch)  # r + γ·f(s′, π), by the target network and by f itself
+        expected_errors = solver.auxiliary(batch.observations, batch.actions)
         bellman = minimax_bellman_loss(values, targets, backups, self.settings.correction * expected_errors)
         auxiliary = regression_loss(expected_errors, values - targets)
         metrics = {"loss/critic": bellman, "loss/pessimism": pessimism, "loss/helper": auxiliary}

@@ -125,7 +125,7 @@ def test_ctrl_c_saves_and_a_new_process_resumes_bit_for_bit(tmp_path):
         ("train -m seed=0,1 hydra.launcher.jobs=2", "cannot read the settings"),
         ("train -m seed=range(0)", "lists no value"),
         ("train -m seed=0,1 algo.betta=1", "did you mean 'beta'"),
-        ("train -m seed=0,0", "list each value once"),
+        ("train -m dataset=minari dataset.id=a/b,a:b", "list each value once"),
         ("train -m seed=0,1 stpes=5", "did you mean 'steps'"),
         ("train -m seed=0,1 dataset=gridworld out=run", "never overwritten"),
         ("tune dataset=gridworld candidates=[psip]", "unknown learner"),

@@ -124,3 +124,21 @@ def test_a_file_that_states_a_default_overrules_the_policys_own_and_a_sweep_keep
     assert command("train algo=fqe policy=s/pevi-seed=0 out=own")[0] == 0
     assert command("train algo=fqe policy=s/pevi-seed=0 -cd conf +experiment=usual out=stated")[0] == 0
     assert (recorded("own")["gamma"], recorded("stated")["gamma"]) == (0.8, 0.99)
+
+
+def test_what_is_typed_overrules_a_files_dataset_steps_and_sweep(command):
+    file = "# @package _global_\ndataset: {id: cartpole-random}\nsteps: 9\nnet: {kind: linear}\nepisodes: 0\n"
+    write("conf/experiment/mine.yaml", file + "hydra: {sweeper: {params: {seed: '0,1'}}}\n")
+    typed = "algo=bc dataset=gridworld net=mlp algo.steps=4 seed=7"
+    assert command(f"train -m -cd conf +experiment=mine {typed} out=s hydra/launcher=basic")[0] == 0
+    assert [folder.name for folder in Path("s").glob("bc*")] == ["bc-seed=7"]
+    found = recorded("s/bc-seed=7")
+    assert (found["dataset"], found["steps"], found["net"]["kind"]) == ({"id": "gridworld"}, 4, "mlp")
+
+
+def test_a_variant_keeps_its_settings_as_an_estimator(command):
+    write("conf/algo/mine.yaml", "defaults: [brm, _self_]\ncorrection: 0.3\n")
+    assert command("train algo=bc dataset=gridworld episodes=0 out=a")[0] == 0
+    assert command("train -cd conf algo=mine policy=a algo.form=helper out=b")[0] == 0
+    found = recorded("b")["algo"]
+    assert (found["trainer"], found["correction"], found["form"]) == ("BRMEstimator", 0.3, "helper")

@@ -169,3 +169,32 @@ def test_a_bad_setting_is_named(settings, message):
 
 def test_numpy_numbers_and_whole_floats_are_settings_too():
     assert offrl.PSPI(DATA, seed=np.int64(3), steps=1e6, gamma=np.float32(0.5)).settings.steps == 1_000_000
+
+
+class Drift(offrl.Learner):
+    """A user's method, whose outer loop changes its state between updates."""
+
+    def train(self, problem, networks, run):
+        actor = networks.actor("actor")
+        slow, optimiser = networks.target("slow", actor), networks.adam("optimiser", actor, lr=0.01)
+
+        def update(batch):
+            optimiser.minimise(-actor(batch.observations).log_prob(batch.actions).mean())
+
+        run.result = offrl.NetworkPolicy(problem, slow)
+        for _ in range(run.steps // 5):
+            run.update(update, 5)
+            offrl.soft_update(slow, actor, 0.5)
+
+
+def test_work_between_updates_is_not_done_twice_on_resuming(tmp_path):
+    interrupt = Hooks(updated=lambda done: done == 15 and signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        Drift(DATA, **SMALL).fit(30, out=tmp_path, hooks=interrupt)
+    resumed = Drift(DATA, **SMALL).fit(30, out=tmp_path, resume=True)
+    assert same_weights(resumed.net, Drift(DATA, **SMALL).fit(30).net)
+
+
+def test_a_density_without_a_standard_deviation_is_named():
+    with pytest.raises(ValueError, match="with_std=True"):
+        Drift(detour(discrete=False, episodes=50), **SMALL).fit(5)

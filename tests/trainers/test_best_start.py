@@ -63,7 +63,7 @@ def test_the_advantage_and_the_games_restarts_are_the_best_behaviours():
     good = np.arange(100) % 2  # the others fall two deviations short, and so weigh e⁻²
     data = one_step(1.0 - 2 * good, 1.0 * good, np.zeros((100, 1)))
     (trainer := offrl.BiLevel(data, holdout=0, **SMALL)).fit(1)
-    f = trainer.game.f
+    f = trainer.game.solver
     f.policy.draw = lambda rows, observations: torch.zeros(len(rows), 1)
     f.critic.each = lambda observations, actions: actions[..., 0] / 2  # f(s, a) = a/2
     assert float(f.values_and_advantage(f.packed.batch(f.packed.rows))[1]) == pytest.approx((1 - np.exp(-2)) / 4)

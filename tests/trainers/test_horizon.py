@@ -8,6 +8,7 @@ from gymnasium.spaces import Box
 from tasks import CLASSES, GAMMA, LEARNERS, SMALL, STATES, SURVEY, WHOLE, log_mdp, logs, table_of
 
 import offrl_torch as offrl
+from offrl_torch.data import TimedDataset
 from offrl_torch.envs import TabularMDP
 
 
@@ -74,3 +75,10 @@ def test_without_pessimism_the_model_gives_backward_induction():
         q = (mdp.transitions * mdp.rewards).sum(-1) + GAMMA * mdp.transitions @ q.max(1)
     assert (trainer.fit().probs(STATES) * q).sum(1) == pytest.approx(q.max(1), abs=1e-3)
     assert trainer.pessimistic_value == pytest.approx(mdp.start @ q.max(1), abs=1e-3)
+
+
+@pytest.mark.parametrize("enough_rows", [1, 3000, 100_000])
+def test_the_copies_of_short_episodes_cover_every_step(enough_rows):
+    zeros = np.zeros(1000, int)
+    data = offrl.Dataset.from_arrays(zeros, zeros, zeros, zeros, zeros, 1 + zeros)
+    assert np.bincount(TimedDataset.of(data, 12, enough_rows).observations[:, -1].astype(int), minlength=12).min() > 60

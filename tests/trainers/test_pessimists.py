@@ -114,7 +114,7 @@ def test_the_penalised_game_ends_at_the_true_weights_and_their_penalised_critic(
     lowered = mdp.rewards - penalty * np.pad(weights - mean, ((0, 1), (0, 0)))[:, :, None]
     expected = TabularMDP(mdp.transitions, lowered, mdp.terminal, mdp.start).q(UNIFORM, GAMMA)[:5]
     assert mean < 0.7
-    assert float(trainer.game.centre) * trainer.game.occupancy_scale == pytest.approx(mean, rel=0.05)
+    assert float(trainer.game.mean_weight) * trainer.game.occupancy_scale == pytest.approx(mean, rel=0.05)
     assert np.abs(table_of(trainer.weights) / weights - 1).mean() < 0.07
     assert (
         np.abs(table_of(trainer.q) - expected).mean()
