@@ -137,7 +137,8 @@ class NetworkGreedy:
 
     def rounds(self, length: int) -> Iterator[int]:
         """In each, `fit` makes `length` updates."""
-        for first in range(0, self.run.steps, length):
+        self._fit_clone()
+        for first in range(self.run.done // length * length, self.run.steps, length):
             self.until = min(first + length, self.run.steps)
             yield first // length
 
@@ -148,16 +149,13 @@ class NetworkGreedy:
 
     def fit(self) -> None:
         run, first = self.run, self.actor_from if self.region else 0
+        self._fit_clone()
         acting = self.has_actor * (run.steps - first) // ACTOR_EVERY
         for step in range(run.done, self.until):
-            if step < self.critic_from:
-                run.update(self.clone, total=self.critic_from)
-            elif self.has_actor and step >= first and step % ACTOR_EVERY == 0:
+            if self.has_actor and step >= first and step % ACTOR_EVERY == 0:
                 run.update(self.update_near_best if self.region else self.update_both, total=acting)
             else:
                 run.update(self.update, total=run.steps - self.critic_from - acting)
-            if self.region and run.done == self.critic_from:
-                self.region.centre_on(self.actor, self.networks.packed.spread(self.behaviour.rows))
             if self.has_actor and run.done == self.actor_from:
                 self.cloning.zero_()
 
@@ -201,6 +199,11 @@ class NetworkGreedy:
         scores = self.objective.scores(critic, batch.next_observations, actions)
         values = scores.amax(-1) if actions is None else scores
         return td_target(batch.rewards, batch.discounts, values.clamp(self.low, self.high))
+
+    def _fit_clone(self) -> None:
+        if self.region and self.run.done < self.critic_from:
+            self.run.update(self.clone, self.critic_from, total=self.critic_from)
+            self.region.centre_on(self.actor, self.networks.packed.spread(self.behaviour.rows))
 
     def _improvement_loss(self, batch: Batch, actions: Tensor, *least_gap: float) -> Tensor:
         with torch.no_grad():
