@@ -29,6 +29,7 @@ FILES = ("experiment", *GROUPS)  # the settings whose values name config files
 WITH_A_POLICY = {"BRM": "brm_estimator", "ModelBased": "model_estimator", "BiLevel": "bilevel_interval"}
 OPEN_GROUPS = ("algo", "estimator")  # their names are checked by a trainer's schema
 TEXT = ("out", "checkpoint", "against", "policy", "reference", "env", "id", "device.name")
+HEADER = " An experiment's first line must be `# @package _global_`"
 DATASET_TEXT = ("dataset.id", "dataset.path", "dataset.decimal")
 
 
@@ -37,7 +38,8 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (HydraException, OmegaConfBaseException, argparse.ArgumentError, yaml.YAMLError) as error:
-        raise ValueError(f"cannot read the settings: {str(error).splitlines()[0]}") from error
+        cause = " ".join(str(error).split()) if isinstance(error, yaml.YAMLError) else str(error).splitlines()[0]
+        raise ValueError(f"cannot read the settings: {cause}{HEADER * ('@experiment' in cause)}") from error
 
 
 def flags(command: str, arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -126,7 +128,9 @@ def _set_by_files(command: str, name: str, folder: Path | None, base: Any, chose
     if ours - theirs:
         raise ValueError(f"{name} has no {min(ours - theirs)}: begin it with `defaults: [{command}, _self_]`")
     if theirs - ours:
-        raise ValueError(f"unknown setting {min(theirs - ours)!r} in a config file: see --help")
+        raise ValueError(f"unknown setting {min(theirs - ours)!r} in a config file.{HEADER * ('experiment' in theirs)}")
+    if empty := chosen.keys() & {*GROUPS}:
+        raise ValueError(f"{min(empty)} is a group: choose one under `defaults`, and give its settings below its name")
     paths = [folder / f"{file}.yaml" for file in (name, f"experiment/{choices.get('experiment')}")] if folder else []
     stated = {key for path in paths if path.is_file() for key in _leaves(yaml.safe_load(path.read_bytes()) or {})}
     return groups | {key: value for key, value in chosen.items() if key in stated or value != default.get(key)}

@@ -19,24 +19,24 @@ KEYS = {
     r"mirror\.current": "iterate",
     r"mirror\.optimiser": "actor_optimiser",
     r"behaviour\.lever": "shortfall_weights",
-    r"plan$": "schedule",
-    r"helper": "auxiliary",
-    r"penalty$": "multiplier",
-    r"centre$": "mean_weight",
+    "plan": "schedule",
+    "helper": "auxiliary",
+    "penalty": "multiplier",
+    "centre": "mean_weight",
     r"region\.clone": "clone",
     r"region\.std": "clone_std",
     r"width\.root": "bonus_root",
     r"width\.typical": "bonus_mean",
-    r"width": "bonus_features",
-    r"asked": "target_actions",
+    "width": "bonus_features",
+    "asked": "target_actions",
     r"log_std\.0": "log_std",
     r"log_temperature\.0": "log_temperature",
-    r"fitter": "model_optimiser",
-    r"walkers": "imagined_states",
-    r"shift": "weights",
-    r"test": "discriminator",
-    r"iterated": "nu",
-    r"earlier": "weight_target",
+    "fitter": "model_optimiser",
+    "walkers": "imagined_states",
+    "shift": "weights",
+    "test": "discriminator",
+    "iterated": "nu",
+    "earlier": "weight_target",
 }
 
 
@@ -58,5 +58,8 @@ def checkpoint(stored: storage.Stored) -> tuple[dict[str, Any], dict[str, Tensor
 
 
 def _key(path: str) -> str:
-    key = next((re.sub(old, new, path, count=1) for old, new in KEYS.items() if re.match(old, path)), path)
-    return key.replace(".net.", ".", 1)
+    for old, new in KEYS.items():
+        if found := re.match(rf"({old})(?=\.|$)", path):
+            path = new + path[found.end() :]
+            break
+    return path.replace(".net.", ".", 1)

@@ -20,7 +20,7 @@ class Networks:
     def __init__(self, run: Run, kind: str, encoder: Encoder | None, matches_in_bf16: bool) -> None:
         self.run, self.problem, self.kind, self.encoder = run, run.problem, kind, encoder
         self.settings = run.settings
-        self.packed, self.has_hidden_layers = run.problem.packed, kind in ("mlp", "cnn")
+        self.packed = run.problem.packed
         pays = run.problem.device.type == "cpu" and cpu_has_bf16() and min(self.settings.hidden) >= BF16_FROM
         self.bf16 = matches_in_bf16 and pays if self.settings.precision == "auto" else self.settings.precision == "bf16"
 
@@ -49,6 +49,8 @@ class Networks:
         return Actor(self.network(name, size * (1 + (with_std and not discrete)), **shape), discrete, size)
 
     def dynamics(self, members: int) -> Dynamics:
+        if self.kind == "linear":
+            raise ValueError("the pessimistic linear model is PSPI's linear program: use pspi, or net=mlp")
         problem, packed = self.problem, self.problem.untimed
         terminal = packed.rows[torch.from_numpy(problem.data.terminations.nonzero()[0][:1024])]
         sample = packed.batch(torch.cat([packed.spread(packed.rows, MODEL_SAMPLE).rows, terminal]))

@@ -26,7 +26,7 @@ def references(estimate: Estimate) -> dict[str, Interval]:
 def shares(estimate: Estimate) -> str:
     """The most common actions first. Labels are quoted, which also shows any control character as text."""
     taken = sorted((item for item in estimate.action_shares.items() if item[1]), key=lambda item: -item[1])
-    parts = [f"{label!r} {share:.1%}" for label, share in taken[:MOST_SHARES]]
+    parts = [f"{label!r} ({share:.1%})" for label, share in taken[:MOST_SHARES]]
     parts += [f"and {len(taken) - MOST_SHARES} rarer ones"] * (len(taken) > MOST_SHARES)
     return f"Its actions at the logged states: {', '.join(parts)}." if parts else ""
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from offrl_torch.data import Batch, Dataset, Layout, TimedDataset, occupancy_scale, with_clock
 from offrl_torch.engine import Metrics, Objective, Run, Settings, devices
 from offrl_torch.function_classes import FunctionClass, Networks
-from offrl_torch.function_classes.linear import Linear, last_layer
+from offrl_torch.function_classes.linear import Given, Linear, features, last_layer
 from offrl_torch.linear import Basis, DenseBasis, Plan, Solution, TabularBasis, coverage
 from offrl_torch.nets import Critic, Features, Fitted, FittedCritic, Layer
 from offrl_torch.policies import Holdout, Target, TargetPolicy, target
@@ -31,6 +31,7 @@ CURVES = {
     "effective_share": "weights/effective_share",
     "lower": "value/lower",
 }
+NEEDS_FEATURES = "weight_features needs features for the critic too, and no horizon"
 Value = tuple[float, dict[str, float]]  # J(π), and diagnostics of the method's own
 
 
@@ -132,6 +133,13 @@ class PolicyEvaluation:
             values[rows] = self.basis.values(self.basis.filled_critic(qs[stage]), observations[rows], actions[rows])
         return values
 
+    def weight_basis(self, given: Given) -> DenseBasis:
+        """The data under a linear class that the weights have to themselves."""
+        if not self.features or self.horizon:
+            raise ValueError(NEEDS_FEATURES)
+        own = features(self.data, self.codec, given, self.run.settings.seed)
+        return DenseBasis(self.data, self.codec, self.problem.gamma, own, False)
+
     def solution_with(self, plan: Plan, off_data: float) -> Solution:
         """The policy's value if every pair that the data lack is worth `off_data`."""
         return Solution(self.basis, plan, self._steps_solved, lambda left: off_data)
@@ -213,8 +221,8 @@ class NetworkEvaluation(PolicyEvaluation):
             logs = self.data.select(np.arange(0, self.data.num_episodes, every))
             logs = TimedDataset.of(logs, self.codec.horizon, EARLY_ROWS) if self.codec.horizon else logs
         layers = [last_layer(Fitted(self.codec, each.net), logs, len(nets)) for each in nets]
-        features = Features(self.codec, [*layers, *self.objective.more_layers])
-        basis = DenseBasis(logs, self.codec, self.problem.gamma, features, False)
+        joined = Features(self.codec, [*layers, *self.objective.more_layers])
+        basis = DenseBasis(logs, self.codec, self.problem.gamma, joined, False)
         basis.damping = self.objective.damping
         return basis
 

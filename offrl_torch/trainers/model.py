@@ -90,8 +90,6 @@ class WorstModel(PolicyObjective):
 
     def descend(self, networks: Networks, run: Run) -> None:
         problem, settings, fitting = self.problem, self.settings, math.ceil(FITTING_SHARE * run.steps)
-        if not networks.has_hidden_layers:
-            raise ValueError("the pessimistic linear model is PSPI's linear program: use pspi, or net=mlp")
         if settings.objective == "regret":
             raise ValueError("objective=regret needs a table: use absolute or relative")
         self.given = None

@@ -4,7 +4,7 @@ With networks, the classes are the last layers of a critic and a weight network 
 The bounds then hold for those linear classes, and not for every function that the networks could have learned.
 """
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat
@@ -12,17 +12,16 @@ from pydantic import Field, NonNegativeFloat
 from offrl_torch.base import Estimator
 from offrl_torch.data import possible_range
 from offrl_torch.engine import CODE, TrainingProblem
-from offrl_torch.function_classes import Networks, linear
+from offrl_torch.function_classes import Networks
 from offrl_torch.function_classes.linear import Given
 from offrl_torch.linear import DenseBasis, End, Plan, Solution
 from offrl_torch.linear.games import Game
 from offrl_torch.nets import Critic
 from offrl_torch.policies import TargetPolicy
-from offrl_torch.solvers.evaluation import PolicyEvaluation, Value
+from offrl_torch.solvers.evaluation import NEEDS_FEATURES, PolicyEvaluation, Value
 from offrl_torch.trainers.brm_estimator import BellmanResidual, BRMEstimatorSettings
 
 ARGUMENTS = (*CODE, "weight_features")
-NEEDS_FEATURES = "weight_features needs features for the critic too, and no horizon"
 
 
 class IntervalSettings(BRMEstimatorSettings):
@@ -47,14 +46,10 @@ class IntervalObjective(BellmanResidual):
         raise NotImplementedError
 
     def closed_form(self, fit: PolicyEvaluation) -> Value:
-        problem, value, tests = self.problem, super().closed_form(fit)[0], None
+        value = super().closed_form(fit)[0]
         if not fit.finished:
             return value, {}
-        if self.weight_features is not None:
-            if not fit.features or problem.horizon:
-                raise ValueError(NEEDS_FEATURES)
-            features = linear.features(problem.data, problem.codec, self.weight_features, self.settings.seed)
-            tests = DenseBasis(problem.data, problem.codec, problem.gamma, features, False)
+        tests = None if self.weight_features is None else fit.weight_basis(self.weight_features)
         found = [self._bounds(fit, *member, tests) for member in zip(fit.plans, fit.solutions, strict=True)]
         facts = {name: float(np.mean([each[name] for each in found])) for name in found[0]}
         return float(np.clip(value, facts["lower"], facts["upper"])), facts
@@ -67,10 +62,9 @@ class IntervalObjective(BellmanResidual):
     def _bounds(
         self, fit: PolicyEvaluation, plan: Plan, solution: Solution, tests: DenseBasis | None
     ) -> dict[str, float]:
-        problem, rival = self.problem, None
+        problem, critics = self.problem, cast(DenseBasis, fit.basis)
         level = 1 - (1 - self.settings.level) / (len(fit.plans) * (1 + fit.holdout.rivals))
-        if tests and isinstance(fit.basis, DenseBasis):
-            rival = tests, Game(fit.basis, tests, plan(0), max(*map(abs, problem.range), 1e-100))
+        rival = (tests, Game(critics, tests, plan(0), max(*map(abs, problem.range), 1e-100))) if tests else None
         low, high = possible = possible_range(problem.data, problem.gamma, problem.horizon)
         gaps = fit.basis.unlogged.any()
         ends = [

@@ -166,7 +166,7 @@ def test_constants_exports_and_comparisons_can_be_typed(command):
     status, shown, _ = command(f"evaluate 'checkpoint=always:low dose' {logs} out=open")
     found = result("open")["estimate"]
     assert (status, found["lower"], found["action_shares"]) == (0, None, {"low dose": 1, "wait": 0})
-    assert "open to open" in shown and "'low dose' 100.0%" in shown
+    assert "open to open" in shown and "'low dose' (100.0%)" in shown
     assert (
         command(f"evaluate 'checkpoint=always:low dose' against=always:wait reward_range=[0,1] {logs} out=paired")[0]
         == 0

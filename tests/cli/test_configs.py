@@ -102,6 +102,8 @@ def test_an_experiment_may_hold_a_sweep_and_a_changed_one_is_refused(command):
         (EXPERIMENT + "gama: 1\n", "+experiment=mine", "unknown setting 'gama'"),
         (EXPERIMENT + "  betta: 1\n", "+experiment=mine", "did you mean 'beta'"),
         (EXPERIMENT, "+experiment=other", "choose from cautious, mine"),
+        (EXPERIMENT.partition("\n")[2], "+experiment=mine", "@package _global_"),
+        ("# @package _global_\nalgo: pevi\n", "+experiment=mine", "algo is a group"),
         ("seed: [", "+experiment=mine", "cannot read the settings"),
         (EXPERIMENT, "--config-name absent", "cannot read the settings"),
         ("seed: 1\n", "--config-name mine", "defaults: [train, _self_]"),

@@ -1,7 +1,10 @@
 """What every learner owes its users, for both kinds of action."""
 
 import dataclasses
+import inspect
+import re
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from tasks import CLASSES, SMALL, SURVEY, detour, detour_progress, log_mdp, one_
 import offrl_torch as offrl
 from offrl_torch.engine.run import Hooks
 from offrl_torch.envs import random_mdp
+from offrl_torch.selection import registry
 
 # The task is two steps long and the budget small, so the baselines get quicker targets and lighter regularisation.
 QUICK = {"lr": 3e-3, "target_rate": 0.1}
@@ -121,3 +125,11 @@ def test_actions_logged_at_the_bounds_and_wild_observations_give_valid_actions(n
 def test_one_transition_and_a_tiny_budget_are_enough_to_run(name, steps):
     policy = learner(name, one_step(np.array([0.25]), np.array([0.0]), np.ones((1, 2)))).fit(steps)
     assert policy.act(np.ones(2)) == [0.25]
+
+
+def test_a_method_has_at_most_two_of_our_classes_above_it_and_never_asks_for_its_function_class():
+    for name in registry.classes().values():
+        method = registry.trainer(name)
+        assert sum(parent.__module__.startswith("offrl_torch") for parent in method.__mro__[1:]) <= 2, name
+        source = Path(inspect.getfile(method)).read_text("utf-8")
+        assert not re.search(r"\.(kind|tabular|features|closed_form)\b(?!\()|isinstance\(function_class", source), name
