@@ -74,6 +74,14 @@ def test_an_estimators_unfinished_run_ends_where_it_would_have(name, tmp_path):
     assert critic.diagnostics["network_value"] == pytest.approx(RUN_ANSWERS[name], abs=1e-4)
 
 
+@pytest.mark.parametrize("name", ["v3-table", "v3-linear", "v5-table"])
+def test_a_closed_forms_unfinished_run_ends_at_the_iterate_of_an_unbroken_one(name, tmp_path):
+    shutil.copytree(STORED / "runs" / name, tmp_path, dirs_exist_ok=True)
+    (resumed := RUNS[name]()).fit(out=tmp_path, resume=True)
+    (whole := RUNS[name]()).fit()
+    np.testing.assert_allclose(resumed.run.result.probs, whole.run.result.probs, atol=1e-4)
+
+
 def test_a_run_from_before_the_best_start_says_what_to_pass(tmp_path):
     shutil.copytree(STORED / "runs/v2-pevi", tmp_path, dirs_exist_ok=True)
     with pytest.raises(ValueError, match=r"another start \(logged, now best\)"):
