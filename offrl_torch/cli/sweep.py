@@ -45,12 +45,10 @@ def work(name: str, arguments: list[str]) -> None:
 
 
 def _combinations(files: list[str], arguments: list[str]) -> list[dict[str, str]]:
-    """Each job's settings, from a dry run of Hydra's sweeper."""
+    """Each job's settings, from a dry run of Hydra's sweeper. A typed value overrules a file's sweep."""
     found: list[dict[str, str]] = []
     typed = dict(map(composing.split, arguments))
-    fixed = {
-        name: value for name, value in typed.items() if not _is_sweep(name, value)
-    }  # these overrule a file's sweep
+    fixed = {name: value for name, value in typed.items() if not _is_sweep(name, value)}
     prefixes = {"experiment": "+", **dict.fromkeys(composing.GROUPS, "")}
     swept = [
         f"{prefixes.get(name, '++')}{name}={typed[name]}" for name in typed if name in prefixes or name not in fixed
