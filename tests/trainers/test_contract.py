@@ -132,4 +132,6 @@ def test_a_method_has_at_most_two_of_our_classes_above_it_and_never_asks_for_its
         method = registry.trainer(name)
         assert sum(parent.__module__.startswith("offrl_torch") for parent in method.__mro__[1:]) <= 2, name
         source = Path(inspect.getfile(method)).read_text("utf-8")
-        assert not re.search(r"\.(kind|tabular|features|closed_form)\b(?!\()|isinstance\(function_class", source), name
+        assert not re.search(
+            r"\.(kind|tabular|features|closed_form)\b(?!\(| import)|isinstance\(function_class", source
+        ), name
