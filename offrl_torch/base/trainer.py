@@ -1,7 +1,7 @@
 """A method is its settings and `train`. This gives it the data, a function class and a run."""
 
 import os
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -29,9 +29,7 @@ class Trainer(Generic[Output]):
     schema: ClassVar[type[Settings]]
     arguments: ClassVar[tuple[str, ...]] = CODE  # those that are code, and so are not settings
     closed_forms: ClassVar[tuple[str, ...]] = ()  # the function classes in which the objective has one
-    scales_returns: ClassVar[bool] = (
-        False  # whether the critics' unit is the returns' spread, or else the rewards' size
-    )
+    scales_returns: ClassVar[bool] = False  # whether the critics' unit is the returns' spread, or the rewards' size
     matches_in_bf16: ClassVar[bool] = False  # whether its results were measured to match fp32's
     settings: Any
     run: Run  # the latest
@@ -77,10 +75,9 @@ class Trainer(Generic[Output]):
                 if self.closed_form
                 else Networks(run, self.kind, self.encoder, self.matches_in_bf16)
             )
-            return run.execute(
-                lambda: self.train(run.problem, function_class, run),
-                *(self.identity(), out, resume, progress, hooks or Hooks()),
-            )
+            identity = {"algo": type(self).__name__} if out is None else self.identity()  # which hashes all the data
+            train = partial(self.train, run.problem, function_class, run)
+            return run.execute(train, identity, out, resume, progress, hooks or Hooks())
 
     def train(self, problem: TrainingProblem, function_class: Any, run: Run) -> None:
         """The method. It sets `run.result`, and then asks the run for its updates."""

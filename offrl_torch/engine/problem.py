@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from offrl_torch.data import Codec, Dataset, Packed, TimedDataset
-from offrl_torch.data.units import Units, effective_horizon, value_range
+from offrl_torch.data.units import Units, effective_horizon, occupancy_scale, value_range
 from offrl_torch.engine.settings import Settings
 
 
@@ -50,6 +50,10 @@ class TrainingProblem:
         if self.codec.horizon:
             return effective_horizon(self.timed, self.gamma)
         return min(effective_horizon(self.data, self.gamma), self.horizon or float("inf"))
+
+    @cached_property
+    def occupancy_scale(self) -> float:
+        return occupancy_scale(self.data, self.gamma, self.horizon)
 
     def typical_value(self, steps_left: float) -> float:
         """What a closed form assumes where nothing was logged, unless it is pessimistic."""

@@ -145,7 +145,7 @@ def open_problem(
     codec = Codec.fit(data)
     for policy in policies.values():
         target_policy.check(policy, codec)
-    split = holdout.for_evaluation(policies.values(), data, shared.independent)
+    split = holdout.for_evaluation(policies.values(), data, shared.independent, codec)
     count, seen = len(candidates) + split.rivals, dict(zip(policies, split.seen, strict=True))
     level = 1 - (1 - shared.level) / count if count > 1 else shared.level
     horizon = shared.horizon or min(horizons, default=None)

@@ -30,7 +30,6 @@ def doubly_robust(
     episodes, (low, high) = [each.episodes(problem) for each in members], problem.outside_range
     errors, starts = np.array([each.errors(problem) for each in backups]), np.mean([each.starts for each in backups], 0)
     found = _weighted_sums(problem, episodes, errors, starts, rest, False, normalised)
-    found = replace(found, value=float(np.clip(found.value, *problem.possible))) if normalised else found
     exits, values = np.array([each.exits(problem) for each in members]), np.array([each.logged for each in backups])
     bounds = [(exits * gap.clip(0)).mean(0) for gap in (values - low, high - values)]
     noise = max(np.var(np.add.reduceat(bound, problem.steps.firsts)) for bound in bounds) * len(starts)
@@ -48,7 +47,6 @@ def importance_sampling(
     rewards[:, problem.cuts] += rest.values
     whole, normalised = method in ("is", "wis"), method.startswith("w") or data.propensities is None
     found = _weighted_sums(problem, episodes, rewards, np.zeros(data.num_episodes), rest, whole, normalised)
-    found = replace(found, value=float(np.clip(found.value, *problem.possible))) if normalised else found
     probability, (low, high) = np.mean([each.exits(problem).sum() for each in members]), problem.outside_range
     bound = probability * (high - low if normalised else max(high, 0) - min(low, 0))
     return _with_outside(problem, found.widened(bound, bound), members, episodes)
@@ -79,7 +77,7 @@ def _weighted_sums(
     unknown = math.inf if few or not all(each.is_consistent for each in members) else 0.0
     weights = np.mean([episodes.final_weights for episodes in members], 0)
     return Scores(
-        value,
+        float(np.clip(value, *problem.possible)) if normalised else value,
         Influence(terms + rest.influence.terms, float(hidden)),
         rest.below + unknown,
         rest.above + unknown,

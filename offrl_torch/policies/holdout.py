@@ -34,14 +34,16 @@ def for_learning(data: Dataset, share: float) -> np.ndarray:
     return places[data.clusters] < np.clip(round(share * count), 1, count - 1)
 
 
-def for_evaluation(policies: Iterable[target.Target], data: Dataset, independent: bool) -> Holdout:
+def for_evaluation(
+    policies: Iterable[target.Target], data: Dataset, independent: bool, codec: Codec | None = None
+) -> Holdout:
     """Of a plain function nothing is known. A policy of ours that has no record may have seen every episode."""
     seen, rivals = [], 0
     for policy in policies:
         own = None if independent else target.trained(policy)
         seen.append(np.full(data.num_episodes, own is not None))
         if own and own.provenance and own.codec:
-            target.check(policy, codec := Codec.fit(data))
+            target.check(policy, codec := codec or Codec.fit(data))
             seen[-1] = own.provenance.seen(known := target.as_known_to(own.codec, codec, data))
             rivals += own.provenance.rivals(known) - 1 if own.provenance.choices > 1 else 0
     return Holdout(np.array(seen), rivals)

@@ -11,7 +11,7 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from offrl_torch.data import Batch, Dataset, Layout, TimedDataset, occupancy_scale, with_clock
+from offrl_torch.data import Batch, Dataset, Layout, TimedDataset, with_clock
 from offrl_torch.engine import Metrics, Objective, Run, Settings, devices
 from offrl_torch.function_classes import FunctionClass, Networks
 from offrl_torch.function_classes.linear import Given, Linear, features, last_layer
@@ -83,7 +83,7 @@ class PolicyEvaluation:
         self.tabular = self.closed_form and not self.features
         states = self.codec.every_state() if self.tabular else Layout(self._logs).states()
         self.pi = TargetPolicy(policy, states, self.codec, self.problem.device)
-        self.per_step = occupancy_scale(self.data, self.problem.gamma, self.horizon)
+        self.per_step = self.problem.occupancy_scale
         self._final: FittedCritic | None = None
         state, now = self.run.state, self.pi.answers[:, :: 1 + self.pi.answers.shape[1] // 4096].cpu()
         before = state.recorded["target_actions"] = state.stored.get("target_actions", now)

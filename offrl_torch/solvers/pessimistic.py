@@ -1,5 +1,7 @@
 """Pessimistic policy evaluation, for the methods that follow it with a mirror step."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -28,6 +30,11 @@ class CriticObjective(Objective):
 
     members = 1  # of a network critic; the policy steps against the first
     has_auxiliary = True  # a small network for the expected Bellman error E[f(s, a) − backup | s, a]
+
+    @property
+    def beta(self) -> float:
+        """The weight of pessimism, which fades as the data grow."""
+        return self.settings.beta / math.sqrt(len(self.problem.data))
 
     def closed_form(self, basis: Basis, policy: np.ndarray) -> np.ndarray:
         """The minimiser's coefficients."""

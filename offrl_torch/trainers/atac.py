@@ -5,7 +5,6 @@ a no-regret step. The logging policy's advantage is 0 under every critic, so for
 That holds for the stochastic policy, which a table therefore gives by default.
 """
 
-import math
 from typing import Annotated
 
 import numpy as np
@@ -56,7 +55,3 @@ class RelativePessimism(CriticObjective):
         targets, backups = solver.backups(batch)
         bellman = double_residual_loss(values, targets.amin(0), backups, self.settings.correction)
         return self.beta * advantage + bellman / 2, {"loss/critic": bellman, "loss/pessimism": advantage}
-
-    @property
-    def beta(self) -> float:
-        return self.settings.beta / math.sqrt(len(self.problem.data))

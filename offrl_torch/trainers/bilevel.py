@@ -86,11 +86,8 @@ class WeightGame(CriticObjective):
         return 2 * self.settings.beta * self.noise * math.sqrt(basis.rank / len(self.problem.data))
 
     def build(self, solver: NetworkCritic) -> None:
-        problem, least = self.problem, self.settings.beta / math.sqrt(len(self.problem.data))
-        self.solver, self.limits = (
-            solver,
-            (least, max(TOLERANCE * self.noise / problem.units.scale / self.radius, least)),
-        )
+        problem, least, self.solver = self.problem, self.beta, solver
+        self.limits = least, max(TOLERANCE * self.noise / problem.units.scale / self.radius, least)
         self.multiplier = solver.run.keep("multiplier", torch.tensor(least, device=problem.device))  # λ
         self.mean_weight = solver.run.keep("mean_weight", torch.tensor(float(self.centred), device=problem.device))  # t
         # The rate at which episodes begin, 1/H. With start=best it is that behaviour's, whose weights also multiply t.
@@ -98,11 +95,8 @@ class WeightGame(CriticObjective):
         solver.policy.more_curves = lambda: self._curves(solver)
 
     def loss(self, solver: NetworkCritic, batch: Batch) -> tuple[Tensor, Metrics]:
-        behaviour, correction, (targets, backups) = (
-            solver.policy.behaviour,
-            self.settings.correction,
-            solver.backups(batch),
-        )
+        behaviour, correction = solver.policy.behaviour, self.settings.correction
+        targets, backups = solver.backups(batch)
         values, expected = (net(batch.observations, batch.actions) for net in (solver.critic, solver.auxiliary))
         with torch.no_grad():
             multiplier, centre = self.multiplier.clone(), self.mean_weight * behaviour.weights(batch)

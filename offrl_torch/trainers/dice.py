@@ -6,7 +6,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from offrl_torch.base import Estimator
-from offrl_torch.data import Batch, occupancy_scale
+from offrl_torch.data import Batch
 from offrl_torch.function_classes import Networks
 from offrl_torch.linear.flows import clipped_occupancies
 from offrl_torch.nets import Critic, soft_update
@@ -34,8 +34,7 @@ class SquaredFlow(WeightObjective):
 
     def build_rivals(self, networks: Networks) -> list[Critic]:
         problem, dual = self.problem, self.settings.form == "dual"
-        per_step = occupancy_scale(problem.data, problem.gamma, problem.horizon)
-        self.cap = self.settings.weight_cap / (per_step * problem.effective_horizon)
+        self.cap = self.settings.weight_cap / (problem.occupancy_scale * problem.effective_horizon)
         self.iterated = networks.critic("nu", hidden=WIDTHS) if dual else self.w  # DualDICE's is ν/H − 1
         self.earlier = networks.target("weight_target", self.iterated)
         return [self.iterated] * dual

@@ -3,7 +3,6 @@
 from pydantic import PositiveFloat
 
 from offrl_torch.base import Estimator
-from offrl_torch.data import occupancy_scale
 from offrl_torch.linear import End
 from offrl_torch.trainers.version_space import ARGUMENTS, IntervalObjective, IntervalSettings
 
@@ -16,8 +15,7 @@ class MinimaxIntervalSettings(IntervalSettings):
 class MinimaxBounds(IntervalObjective):
     def ends(self, lower: End, upper: End) -> dict[str, float]:
         """Which of the two problems gives the lower end depends on which class is right."""
-        per_step = occupancy_scale(self.problem.data, self.problem.gamma, self.problem.horizon)
-        found = [end.minimax(self.settings.weight_bound / per_step) for end in (lower, upper)]
+        found = [end.minimax(self.settings.weight_bound / self.problem.occupancy_scale) for end in (lower, upper)]
         return {
             "lower": min(value - margin for value, margin in found),
             "upper": max(value + margin for value, margin in found),

@@ -4,7 +4,6 @@ Each round takes the most pessimistic critic of the current policy among those t
 step against it.
 """
 
-import math
 from typing import Literal
 
 import numpy as np
@@ -62,7 +61,3 @@ class PessimisticBellman(CriticObjective):
         auxiliary = regression_loss(expected_errors, values - targets)
         metrics = {"loss/critic": bellman, "loss/pessimism": pessimism, "loss/helper": auxiliary}
         return self.beta * pessimism + bellman / 2 + auxiliary, metrics
-
-    @property
-    def beta(self) -> float:
-        return self.settings.beta / math.sqrt(len(self.problem.data))
