@@ -24,35 +24,36 @@ def cell(scores: np.ndarray) -> str:
 
 
 def logged_score(name: str) -> float:
-    """Locomotion episodes are weighted by length, as the transitions are."""
+    """A normalised task's episodes are weighted by length, as the transitions are."""
     problem = task(name)
     weights = problem.data.episode_lengths if "/" in name else None
     return problem.score(np.average(problem.data.episode_returns, weights=weights))
 
 
-def table(runs: Runs, tasks: list[str], contestants: list[str], held_out: str) -> list[list[str]]:
+def table(runs: Runs, tasks: list[str], contestants: list[str], held_out: list[str]) -> list[list[str]]:
     def row(label: str, names: list[str]) -> list[str]:
         """A mean over tasks uses the seeds that all of them have."""
         scores = [[final_scores(runs[name, contestant]) for name in names] for contestant in contestants]
         means = [np.mean([each[: min(map(len, own))] for each in own], 0) for own in scores]
         return [label, f"{np.mean([logged_score(name) for name in names]):.1f}", *map(cell, means)]
 
-    locomotion = [name for name in tasks if "/" in name]
+    normalised = [name for name in tasks if "/" in name]
+    unseen = [name for name in normalised if any(part in name for part in held_out)]
     groups = {
-        "mean, without the held-out tasks": [name for name in locomotion if held_out not in name],
-        f"mean, {held_out} (held out)": [name for name in locomotion if held_out in name],
-        "mean, all locomotion": locomotion,
+        "mean, without the held-out tasks": [name for name in normalised if name not in unseen],
+        "mean, held out": unseen,
+        "mean": normalised,
     }
     seconds = [
-        [run["points"][-1]["seconds"] for name in locomotion or tasks for run in runs[name, each]]
+        [run["points"][-1]["seconds"] for name in normalised or tasks for run in runs[name, each]]
         for each in contestants
     ]
     return [
         ["", "logged", *contestants],
         ["---"] * (2 + len(contestants)),
-        *(row(name, [name]) for name in locomotion),
+        *(row(name, [name]) for name in normalised),
         *(row(label, names) for label, names in groups.items() if len(names) > 1),
-        *(row(name, [name]) for name in tasks if name not in locomotion),
+        *(row(name, [name]) for name in tasks if name not in normalised),
         ["mean seconds a run", "", *(f"{np.mean(each):.0f}" if each else "" for each in seconds)],
     ]
 

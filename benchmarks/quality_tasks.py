@@ -1,13 +1,16 @@
 """A task of the quality benchmark: logs, and the simulator's score of a policy."""
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from known_tasks import icu_sepsis
+from logged_tasks import RECIPES
 
 import offrl_torch as offrl
+from offrl_torch.data.builtin import ensure_logged
 from offrl_torch.evaluation.normalisation import Reference, reference
 from offrl_torch.nets.policy import Policy
 
@@ -31,7 +34,7 @@ class Task(NamedTuple):
 
 @functools.cache
 def task(name: str) -> Task:
-    """`icu-sepsis`, or any dataset with an environment. On ICU-Sepsis a return is the percentage who survive."""
+    """One of RECIPES, any dataset with an environment, or `icu-sepsis`, whose return is the percentage who survive."""
     if name == "icu-sepsis":
         mdp, clinicians = icu_sepsis()
         states = np.arange(len(clinicians))
@@ -41,7 +44,11 @@ def task(name: str) -> Task:
             return np.array([mdp.value(policy.probs(states) if isinstance(policy, Policy) else policy(states), 1.0)])
 
         return Task(offrl.Dataset.from_arrays(**columns), 1.0, survival, Reference(0, 1, "survival"))
-    data = offrl.load_dataset(name)
+    if recipe := RECIPES.get(name):
+        ensure_logged(recipe)
+    if "maze" in name:
+        importlib.import_module("gymnasium_robotics")  # which registers them
+    data = offrl.load_dataset(recipe.dataset_id if recipe else name)
     return Task(
         data, 0.99, lambda policy, count: offrl.rollout(policy, data.env.make(), count).returns, reference(data)
     )

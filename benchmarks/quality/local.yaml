@@ -1,15 +1,20 @@
 tasks:
-  - local/hopper/medium-v0
-  - local/hopper/mixed-v0
+  - local/halfcheetah/random-v0
   - local/halfcheetah/medium-v0
   - local/halfcheetah/mixed-v0
-  - local/walker2d/medium-v0
+  - local/hopper/random-v0
+  - local/hopper/medium-v0
+  - local/hopper/mixed-v0
   - local/walker2d/mixed-v0
+  - local/pointmaze/medium-v0 # the mazes need gymnasium-robotics
+  - local/pointmaze/large-v0
+  - gusty-pendulum
+  - cliff
   - cartpole-mixed
-  - pendulum-mixed
-  - icu-sepsis
-held_out: walker2d # tasks with this in their name were kept out of all tuning, and are reported apart
-contestants: [pspi, pevi, bilevel, bc, d3rlpy/bc, d3rlpy/td3bc, d3rlpy/iql, d3rlpy/cql]
+  - acrobot
+  - mountain-car
+held_out: [walker2d, pointmaze/large, mountain-car] # tasks with these in their names were kept out of all tuning
+contestants: [pspi, pevi, bilevel, model, d3rlpy/td3bc, d3rlpy/iql, d3rlpy/cql]
 seeds: 3
 peer_seeds: 1
 seconds: 240 # a run's limit. Our learners stop sooner if they have made their own number of updates

@@ -43,7 +43,11 @@ class Trainer(Generic[Output]):
             self.kind = "mlp"  # which can see the step
         self.closed_form, discrete = self.kind in self.closed_forms, not isinstance(data.action_space, Box)
         neural = ["neural"] if discrete else ["neural", "neural_continuous"]
-        self.settings = self.parse(settings, *["discrete"] * discrete, *([self.kind] if self.closed_form else neural))
+        cases = ["discrete"] * discrete + ([self.kind] if self.closed_form else neural)
+        if "backups" in self.schema.model_fields:
+            settings["backups"] = choice.backups(given.backups, self.kind, data, self.code["encoder"] is not None)
+            cases += ["model_backups"] * (settings["backups"] == "model")
+        self.settings = self.parse(settings, *cases)
         self.device = devices.resolve(self.settings.device)
 
     @classmethod

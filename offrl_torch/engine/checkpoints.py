@@ -53,6 +53,8 @@ class State:
         if identity[HELD_OUT] and not before[HELD_OUT]:
             cure = "holdout=0" if "holdout" in identity else "independent=True"
             raise ValueError(f"cannot resume {folder.path}: it was started with no episodes held out. Pass {cure}")
+        if identity.get("backups") == "model" and before.get("backups", "logged") == "logged":
+            raise ValueError(f"cannot resume {folder.path}: it was started without a model. Pass backups=logged")
         for name, value in identity.items():
             if before.get(name, value) != value:  # a run may be older than a setting
                 change = "" if name == "dataset" else f" ({before.get(name)}, now {value})"

@@ -14,13 +14,14 @@ def _step(
     squares: list[Tensor],
     count: Tensor,
     lr: Tensor,
+    beta2: float,
 ) -> None:
     gradients = [gradient.contiguous() for gradient in gradients]
     torch._fused_adam_(
         *(weights, gradients, means, squares, [], [count] * len(weights)),
         lr=lr,
         beta1=0.9,
-        beta2=0.999,
+        beta2=beta2,
         eps=1e-8,
         weight_decay=0.0,
         amsgrad=False,
@@ -31,8 +32,8 @@ def _step(
 # As an operator of its own, the compiler calls the kernel in place. Given the kernel, it would copy every tensor twice.
 _LIBRARY = torch.library.Library("offrl", "DEF")
 _LIBRARY.define(
-    "adam(Tensor(a!)[] weights, Tensor[] gradients, Tensor(b!)[] means, Tensor(c!)[] squares, Tensor count, Tensor lr)"
-    " -> ()"
+    "adam(Tensor(a!)[] weights, Tensor[] gradients, Tensor(b!)[] means, Tensor(c!)[] squares, Tensor count, Tensor lr,"
+    " float beta2) -> ()"
 )
 _LIBRARY.impl("adam", _step, "CompositeExplicitAutograd")
 torch.library.register_fake("offrl::adam", lambda *tensors: None, lib=_LIBRARY)
@@ -41,9 +42,17 @@ torch.library.register_fake("offrl::adam", lambda *tensors: None, lib=_LIBRARY)
 class Adam(nn.Module):
     count: Tensor
 
-    def __init__(self, *trained: nn.Module | nn.Parameter, lr: float, decay_steps: int | None = None) -> None:
-        """With `decay_steps`, the rate falls to 0 along a half cosine."""
+    def __init__(
+        self,
+        *trained: nn.Module | nn.Parameter,
+        lr: float,
+        decay_steps: int | None = None,
+        warm_up: int = 0,
+        beta2: float = 0.999,
+    ) -> None:
+        """The rate rises from 0 over `warm_up` steps. With `decay_steps`, it falls to 0 along a half cosine."""
         super().__init__()
+        self.warm_up, self.beta2 = warm_up, beta2
         self.weights: list[Tensor] = [
             weight for each in trained for weight in (each.parameters() if isinstance(each, nn.Module) else [each])
         ]
@@ -64,7 +73,9 @@ class Adam(nn.Module):
         with torch.no_grad():
             if self.decay_steps:
                 lr = lr * (self.count * (math.pi / 2 / self.decay_steps)).cos().square()
-            torch.ops.offrl.adam(self.weights, gradients, self.means, self.squares, self.count.add_(1), lr)
+            if self.warm_up:
+                lr = lr * ((self.count + 1) / self.warm_up).clamp(max=1)
+            torch.ops.offrl.adam(self.weights, gradients, self.means, self.squares, self.count.add_(1), lr, self.beta2)
 
     def _moments(self, name: str) -> list[Tensor]:
         moments = [torch.zeros_like(weight) for weight in self.weights]

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 LEVEL = 0.95
 Share = Annotated[float, Field(gt=0, le=1)]
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
-CASES = ("default", "discrete", "tabular", "linear", "neural", "neural_continuous")
+CASES = ("default", "discrete", "tabular", "linear", "neural", "neural_continuous", "model_backups")
 CODE = ("features", "encoder")  # what every trainer takes beside its settings
 
 

@@ -14,7 +14,7 @@ Controller = Callable[[np.ndarray], np.ndarray]
 
 
 def cartpole(centring: float, lean: float) -> Controller:
-    """Balances the pole at the angle `lean`. Without `centring`, the cart runs off the soft_update."""
+    """Balances the pole at the angle `lean`. Without `centring`, the cart runs off the track."""
 
     def control(observation: np.ndarray) -> np.ndarray:
         position, speed, angle, spin = observation.tolist()

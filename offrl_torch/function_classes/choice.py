@@ -1,5 +1,7 @@
 """From `net=`, `features=` and `encoder=` to a function class."""
 
+import math
+
 from gymnasium.spaces import Box, Discrete
 
 from offrl_torch.data import Dataset
@@ -8,6 +10,7 @@ from offrl_torch.function_classes.linear import Linear
 from offrl_torch.function_classes.networks import Networks
 
 FunctionClass = Linear | Networks
+FEWEST_TRANSITIONS, MOST_COLUMNS = 10_000, 128  # of logs that `auto` fits a model to
 
 
 def choose(net: str, data: Dataset, has_features: bool, has_encoder: bool) -> str:
@@ -29,3 +32,15 @@ def choose(net: str, data: Dataset, has_features: bool, has_encoder: bool) -> st
     if finite and net != "mlp":
         return "tabular"
     return ("cnn" if is_image(space) else "mlp") if net == "auto" else net
+
+
+def backups(given: str, kind: str, data: Dataset, has_encoder: bool) -> str:
+    """model or logged."""
+    space = data.observation_space
+    possible = kind == "mlp" and not has_encoder and isinstance(space, Box) and isinstance(data.action_space, Box)
+    if given == "model" and not possible:
+        raise ValueError("backups=model needs net=mlp without an encoder, Box observations and continuous actions")
+    if given != "auto":
+        return given
+    suits = (~data.terminations).sum() >= FEWEST_TRANSITIONS and math.prod(space.shape or ()) <= MOST_COLUMNS
+    return "model" if possible and suits else "logged"

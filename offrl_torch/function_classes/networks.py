@@ -1,5 +1,6 @@
 """Function classes that are fitted by gradient steps: networks, and tables for a method without a closed form."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 
 from offrl_torch.engine import Adam, Run
 from offrl_torch.nets import Actor, Critic, Dynamics, Encoder
-from offrl_torch.nets.ensembles import Ensemble, Shape, cpu_has_bf16, frozen_copy
+from offrl_torch.nets.ensembles import MLP, Ensemble, Shape, cpu_has_bf16, frozen_copy
 
 Net = TypeVar("Net", Actor, Critic, Ensemble)
 MODEL_SAMPLE = 1 << 18  # transitions that set a model's scales and limits
@@ -21,8 +22,12 @@ class Networks:
         self.run, self.problem, self.kind, self.encoder = run, run.problem, kind, encoder
         self.settings = run.settings
         self.packed = run.problem.packed
-        pays = run.problem.device.type == "cpu" and cpu_has_bf16() and min(self.settings.hidden) >= BF16_FROM
-        self.bf16 = matches_in_bf16 and pays if self.settings.precision == "auto" else self.settings.precision == "bf16"
+        self.choose_precision(matches_in_bf16 and min(self.settings.hidden) >= BF16_FROM)
+
+    def choose_precision(self, suits_bf16: bool) -> None:
+        """Of the networks that are made from now on."""
+        pays = suits_bf16 and self.problem.device.type == "cpu" and cpu_has_bf16()
+        self.bf16 = pays if self.settings.precision == "auto" else self.settings.precision == "bf16"
 
     def network(
         self, name: str, outputs: int, *, takes_actions: bool = False, zero: bool = False, **shape: Any
@@ -48,13 +53,13 @@ class Networks:
         discrete, size = self.problem.discrete, self.problem.codec.action_size
         return Actor(self.network(name, size * (1 + (with_std and not discrete)), **shape), discrete, size)
 
-    def dynamics(self, members: int) -> Dynamics:
+    def dynamics(self, members: int, net: Callable[[Shape], Ensemble] = MLP) -> Dynamics:
         if self.kind == "linear":
             raise ValueError("the pessimistic linear model is PSPI's linear program: use pspi, or net=mlp")
         problem, packed = self.problem, self.problem.untimed
         terminal = packed.rows[torch.from_numpy(problem.data.terminations.nonzero()[0][:1024])]
         sample = packed.batch(torch.cat([packed.spread(packed.rows, MODEL_SAMPLE).rows, terminal]))
-        model = Dynamics(problem.codec.states, sample, self.settings.hidden, members, problem.gamma, problem.units)
+        model = Dynamics(problem.codec.states, sample, self.settings.hidden, members, problem.gamma, problem.units, net)
         self.run.keep("dynamics", model.net)
         return model
 
@@ -67,6 +72,6 @@ class Networks:
     def parameter(self, name: str, values: Tensor) -> nn.Parameter:
         return self.run.keep(name, nn.Parameter(values.to(self.problem.device)))
 
-    def adam(self, name: str, *trained: nn.Module | nn.Parameter, lr: float, decay_steps: int | None = None) -> Adam:
-        """With `decay_steps`, the learning rate falls to 0 along a half cosine."""
-        return self.run.keep(name, Adam(*trained, lr=lr, decay_steps=decay_steps))
+    def adam(self, name: str, *trained: nn.Module | nn.Parameter, lr: float, **options: Any) -> Adam:
+        """With `decay_steps`, the learning rate falls to 0 along a half cosine. `Adam` has the other options."""
+        return self.run.keep(name, Adam(*trained, lr=lr, **options))

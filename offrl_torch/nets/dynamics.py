@@ -1,5 +1,6 @@
 """An ensemble of learned models of one step: its reward, whether it ends the episode, and the next observation."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from offrl_torch.data import Batch, Codec, Units
-from offrl_torch.nets.ensembles import Shape
+from offrl_torch.nets.ensembles import Ensemble, Shape
 
 LOG_STD = (-7.0, 0.5)  # of a change, in units of the changes' own spread
 
@@ -27,14 +28,21 @@ class Dynamics(nn.Module):
     limits: Tensor  # of the reward and the observations: least, most
 
     def __init__(
-        self, states: int, sample: Batch, hidden: tuple[int, ...], members: int, gamma: float, units: Units
+        self,
+        states: int,
+        sample: Batch,
+        hidden: tuple[int, ...],
+        members: int,
+        gamma: float,
+        units: Units,
+        net: Callable[[Shape], Ensemble],
     ) -> None:
         super().__init__()
         self.states, self.centre = states, units.centre / units.scale
         self.gamma = gamma if sample.discounts.any() else 0.0  # where every step is terminal, that is certain
         self.can_end, width = bool((sample.discounts == 0).any()), sample.observations.shape[1]
         inputs, outputs = (states or width) + sample.actions.shape[1], 2 + (states or 2 * width)
-        self.net = Shape("mlp", states, inputs, outputs, hidden, members=members).build().to(sample.rewards.device)
+        self.net = net(Shape("mlp", states, inputs, outputs, hidden, members=members)).to(sample.rewards.device)
         targets = self._targets(sample)
         spreads = targets.std(0, correction=0)
         self.register_buffer("moments", torch.stack([targets.mean(0), spreads.clamp(min=1e-6)]))
@@ -48,21 +56,21 @@ class Dynamics(nn.Module):
         A Gaussian mean has the same optimum under any weighting of the rows. Its own likelihood would neglect the rows
         that are still fitted badly, so it is fitted by least squares.
         """
-        reward, end, following = self._predict(batch.observations, batch.actions[None])
-        targets, going_on = (self._targets(batch) - self.moments[0]) / self.moments[1], (batch.discounts > 0).float()
+        reward, end, following = self.predict(batch.observations, batch.actions[None])
+        targets, going_on = self.standardised(batch), (batch.discounts > 0).float()
         losses = (reward - targets[:, 0]).square() + functional.softplus(end) - (1 - going_on) * end
         if self.states:
             taken = batch.next_observations == torch.arange(self.states, device=end.device)
             misses = -(following.log_softmax(-1) * taken).sum(-1)
         else:
-            mean, log_std = self._gaussian(following)
+            mean, log_std = self.gaussian(following)
             errors = (mean - targets[:, 1:]).square()
             misses = (errors + 1e-3 * (errors.detach() * (-2 * log_std).exp() / 2 + log_std)).sum(-1)
         return (losses + going_on * misses).mean(-1).sum()
 
     def forward(self, observations: Tensor, actions: Tensor) -> Step:
         """From (1 or E, B, A) actions, and (E, B, O) observations or (B, O) ones, whose noise is then shared too."""
-        reward, end, following = self._predict(observations, actions)
+        reward, end, following = self.predict(observations, actions)
         (centre, spread), (least, most) = self.moments, self.limits
         discounts = self.gamma * (1 - self.can_end * end.sigmoid())
         rewards = (centre[0] + spread[0] * reward).clamp(least[0], most[0]) - (1 - discounts) * self.centre
@@ -71,7 +79,7 @@ class Dynamics(nn.Module):
                 -torch.rand(following.shape[-observations.dim() :], device=end.device).clamp(min=1e-20).log()
             ).log()
             return Step(rewards, discounts, (following + gumbel).argmax(-1, keepdim=True).float())
-        mean, log_std = self._gaussian(following)
+        mean, log_std = self.gaussian(following)
         change = centre[1:] + spread[1:] * (
             mean + log_std.exp() * torch.randn(mean.shape[-observations.dim() :], device=end.device)
         )
@@ -82,14 +90,19 @@ class Dynamics(nn.Module):
         if not codec.horizon:
             return self(observations, actions)
         rewards, discounts, following = self(observations[:, :-1], actions)
-        clock = observations[:, -1] + 1 / float(codec.std[-1])
-        cut = discounts * (clock > float((codec.horizon - 0.5 - codec.mean[-1]) / codec.std[-1]))
+        clock, over = next_clock(observations, codec)
+        cut = discounts * over
         following = torch.cat([following, clock.expand(len(following), -1)[..., None]], -1)
         return Step(rewards - cut * self.centre, discounts - cut, following)
 
-    def _predict(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def predict(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each member's standardised reward, its log odds of an end, and its outputs for the next observation."""
         outputs = self.net(observations, actions[:, None])
         return outputs[..., 0], outputs[..., 1], outputs[..., 2:]
+
+    def standardised(self, batch: Batch) -> Tensor:
+        """What the members regress on: the reward, and then the changes."""
+        return (self._targets(batch) - self.moments[0]) / self.moments[1]
 
     def _targets(self, batch: Batch) -> Tensor:
         """A Batch's reward includes the units' centre, which jumps at a terminal step. This one does not."""
@@ -97,6 +110,13 @@ class Dynamics(nn.Module):
         return torch.cat([rewards[:, None], batch.next_observations - batch.observations], 1)
 
     @staticmethod
-    def _gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
         (mean, raw), (low, high) = outputs.chunk(2, -1), LOG_STD
         return mean, low + (high - low) * (raw + 1).sigmoid()
+
+
+def next_clock(observations: Tensor, codec: Codec) -> tuple[Tensor, Tensor]:
+    """The last column of the next observations under a horizon, and whether the horizon is then reached."""
+    assert codec.horizon
+    clock = observations[:, -1] + 1 / float(codec.std[-1])
+    return clock, clock > float((codec.horizon - 0.5 - codec.mean[-1]) / codec.std[-1])

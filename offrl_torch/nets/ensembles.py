@@ -206,6 +206,16 @@ class MLP(Ensemble):
         return [[each.numpy()[0] for each in self._layer(index)] for index in range(self.depth + 1)]
 
 
+class ResidualMLP(MLP):
+    """SiLU layers with skip connections, which fit smooth dynamics far better. All hidden widths must be equal."""
+
+    def _hidden(self, x: Any) -> Any:
+        x = nn.functional.silu(self._affine(x, 0, torch.matmul))
+        for layer in range(1, self.depth):
+            x = x + nn.functional.silu(self._affine(x, layer, _bf16_matmul if self.bf16 else torch.matmul))
+        return x
+
+
 @cache
 def cpu_has_bf16() -> bool:
     capabilities = torch.cpu.get_capabilities()

@@ -1,11 +1,20 @@
 """Bellman losses. Values have shape (E, B), for E critics and B transitions; rewards and discounts have (B,)."""
 
+import torch
 from torch import Tensor
 
 
 def td_target(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
     """r + γ·(1 − terminated)·f(s′, π)."""
     return rewards + discounts * next_values
+
+
+def generalised_advantages(errors: Tensor, decays: Tensor) -> Tensor:
+    """A_t = δ_t + decay_t·A_{t+1} along the first axis (Schulman et al., 2016). A decay is γ·λ, or 0 at an end."""
+    later, sums = torch.zeros_like(decays[0]), []
+    for error, decay in zip(errors.flip(0), decays.flip(0), strict=True):
+        sums.append(later := torch.addcmul(error, decay, later))
+    return torch.stack(sums[::-1])
 
 
 def regression_loss(values: Tensor, targets: Tensor) -> Tensor:

@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Callable
+from typing import Any, Protocol
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from offrl_torch.engine import TrainingProblem
@@ -14,12 +17,17 @@ Draw = Callable[[Tensor, Tensor], Tensor]  # from the rows of logged states and 
 WATCHED_ROWS = 256
 
 
+class ActionValues(Protocol):
+    def q(self, observations: Any, actions: ArrayLike) -> np.ndarray:
+        """In reward units."""
+
+
 class TrainedPolicy:
     def output(self) -> Policy:
         """The policy that is judged and deployed."""
         raise NotImplementedError
 
-    def fitted_critic(self) -> FittedCritic | None:
+    def fitted_critic(self) -> ActionValues | None:
         return None
 
     def curves(self, output: Policy) -> dict[str, float]:
@@ -52,7 +60,7 @@ class NetworkPolicy(TrainedPolicy):
     def output(self) -> Policy:
         return Policy(self.problem.codec, self.actor.net, self._output, self._seed, self.problem.horizon)
 
-    def fitted_critic(self) -> FittedCritic | None:
+    def fitted_critic(self) -> ActionValues | None:
         if self.critic is None:
             return None
         units = self.problem.units

@@ -16,6 +16,8 @@ from offrl_torch.objectives.pessimism import relative_pessimism
 from offrl_torch.policies.closed_form_mirror import LinearMirror, TableMirror
 from offrl_torch.policies.mirror import MirrorDescent, MirrorSettings
 from offrl_torch.policies.network_mirror import GaussianMirror, NetworkMirror, SoftmaxMirror
+from offrl_torch.policies.rollout_mirror import RolloutMirror
+from offrl_torch.solvers.rollouts import RolloutCritic
 
 AUXILIARY_WIDTHS = (64, 64)
 START_BATCH = 64
@@ -111,12 +113,15 @@ class NetworkCritic:
 
 def critic_and_policy(
     function_class: FunctionClass, objective: CriticObjective
-) -> tuple[ClosedFormCritic | NetworkCritic, MirrorDescent]:
+) -> tuple[ClosedFormCritic | NetworkCritic | RolloutCritic, MirrorDescent]:
     """A solver, whose `fit` minimises the objective for the present iterate; and the policy, as the run's result."""
     run = function_class.run
     if isinstance(function_class, Linear):
         run.result = linear = (LinearMirror if function_class.features else TableMirror)(function_class)
         return ClosedFormCritic(objective, linear), linear
+    if getattr(run.settings, "backups", "logged") == "model":
+        run.result = mirror = RolloutMirror(function_class)
+        return RolloutCritic(function_class, mirror), mirror
     critic = function_class.critic("critic", members=objective.members)
     run.result = policy = (SoftmaxMirror if run.problem.discrete else GaussianMirror)(function_class, critic)
     return NetworkCritic(function_class, objective, policy), policy

@@ -19,13 +19,14 @@ from offrl_torch.linear.pessimism import lagrangian, pessimistic_critic
 from offrl_torch.objectives.bellman import minimax_bellman_loss, regression_loss
 from offrl_torch.objectives.pessimism import absolute_pessimism
 from offrl_torch.solvers.pessimistic import CriticObjective, NetworkCritic, PessimisticSettings, critic_and_policy
+from offrl_torch.solvers.rollouts import RolloutSettings
 
 
-class PSPISettings(PessimisticSettings):
+class PSPISettings(PessimisticSettings, RolloutSettings):
     pessimism: Literal["relative", "absolute"]
-    """What the critic minimises: the policy's advantage over the logged actions, or its value at the start states."""
+    """What logged backups minimise: the policy's advantage over the logged actions, or its value at the start."""
     beta: NonNegativeFloat
-    """The weight of pessimism, in standard deviations of the logged returns over √n, for n transitions."""
+    """The weight of pessimism. With logged backups its unit is the returns' standard deviation over √n, for n rows."""
 
 
 class PSPI(Learner):

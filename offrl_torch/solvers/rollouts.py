@@ -1,0 +1,210 @@
+"""Pessimistic policy evaluation by rollouts in the models that fit the logs.
+
+A step's backup is the model's, less what a worse model that also fits could take from it. The costs of that are in
+units of one step's share of the values' spread, so they follow the rewards' scale and the horizon.
+"""
+
+import math
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from pydantic import Field
+from torch import Tensor
+
+from offrl_torch.data import Batch, with_clock
+from offrl_torch.engine import Checked, Metrics, TrainingProblem
+from offrl_torch.engine.devices import own_randomness
+from offrl_torch.function_classes import Networks
+from offrl_torch.nets import Gaussian
+from offrl_torch.objectives.bellman import generalised_advantages, regression_loss, td_target
+from offrl_torch.policies.rollout_mirror import MINIBATCHES, ROLLOUT, RolloutMirror, Samples
+from offrl_torch.solvers.models import MEMBERS, SAMPLE, Models, Transition
+
+# For each unit of β:
+DISAGREEMENT_COST = 0.025  # the largest multiplier of the disagreement's budget
+NOVELTY_COST = 0.05
+DIVERGENCE_COST = 0.00075  # of a nat of divergence from the clone
+REWARD_COST = 0.05  # in standard deviations of the members' rewards
+ADDED_ENDS = 0.001  # the probability of an end that the worst model adds to an average step
+END_FACTOR = 0.5  # and how many times the predicted probability it may add to one step
+
+LEAST_MULTIPLIER, MULTIPLIER_RATE = 0.04, 0.1
+LOST = 20.0  # the disagreement at which a rollout has left the model, and stops
+LIFETIME = 400  # the mean length of a rollout that nothing stops
+FROM_STARTS = 0.3  # the share of rollouts that begin where episodes did
+CRITIC_TRACE, ACTOR_TRACE = 0.98, 0.85
+OUTPUT_SCALE = 0.15  # of the critic's network, in spreads
+
+
+class RolloutSettings(Checked):
+    backups: Literal["auto", "model", "logged"]
+    """Whether the critic learns from a model's rollouts, or from the logged transitions. auto chooses by the logs."""
+    disagreement_budget: Annotated[float, Field(ge=1)]
+    """With model backups, how much the ensemble may disagree on the policy's steps, where the logs' own is 1."""
+
+
+class RolloutCritic:
+    """A state-value network, fitted to λ-returns. Values are in units of `Units.scale`, and an end is worth 0."""
+
+    def __init__(self, networks: Networks, policy: RolloutMirror) -> None:
+        self.run, self.problem, self.settings, self.policy = networks.run, networks.problem, networks.settings, policy
+        packed, keep, count = networks.packed, self.run.keep, self.settings.batch_size
+        self.models, self.net = (
+            Models(networks, policy.model_updates),
+            networks.network("critic", 1, zero=True, layer_norm=True),
+        )
+        updates = MINIBATCHES * policy.count
+        self.optimiser = networks.adam("optimiser", self.net, lr=self.settings.lr, decay_steps=updates, beta2=0.99)
+        policy.evaluation, policy.more_curves = self, self._curves
+        policy.fit_models = lambda: self.models.fit(packed.spread(policy.behaviour.rows, SAMPLE))
+        self.run.compile_from = 3_000
+
+        self.floor, self.logged_value = _floor(self.problem), self.problem.units.centre / self.problem.units.scale
+        data = self.problem.data
+        self.last_reward = (
+            float(data.rewards[data.terminations].mean()) / self.problem.units.scale
+            if data.terminations.any()
+            else math.inf
+        )
+        self.logged_spread = max(self.logged_value - self.floor, 1.0)
+        starts, others = round(FROM_STARTS * len(packed.rows)), torch.cat([packed.rows, policy.behaviour.rows])
+        repeats = torch.arange(starts + 1, device=others.device) % len(packed.start_rows)
+        self.restarts = torch.cat([packed.start_rows[repeats], packed.spread(others, len(packed.rows) - starts).rows])
+
+        def kept(name: str, *shape: int, value: float = 0.0) -> Tensor:
+            return keep(name, torch.full(shape, value, device=others.device))
+
+        self.states = keep("rollout_states", packed.sample(count, self.restarts).observations.clone())
+        self.widths = [self.states.shape[1], *[policy.actor.action_size] * 4]
+        self.steps, self.outcomes = (
+            kept("rollout_steps", ROLLOUT, count, sum(self.widths)),
+            kept("rollout_outcomes", ROLLOUT, count, 5),
+        )
+        self.targets = kept("rollout_targets", ROLLOUT, count, 3)
+        self.cursor = keep("rollout_cursor", torch.zeros(1, dtype=torch.long, device=others.device))
+        self.multiplier = kept("multiplier", value=1.0)
+        self.typical = kept("typical_value", value=self.logged_value)
+        self.end_rate = kept("end_rate", value=float(self.problem.data.terminations.mean()))
+
+    def fit(self) -> "RolloutCritic":
+        run, end = self.run, self.run.done + ROLLOUT
+        run.update(self.roll_out, ROLLOUT, total=ROLLOUT * self.policy.count)
+        if not run.replaying and run.done == end:
+            self._summarise()
+        return self
+
+    def values(self, observations: Tensor) -> Tensor:
+        return self.logged_value + OUTPUT_SCALE * self.logged_spread * self.net(observations)[0, :, 0]
+
+    @torch.no_grad()
+    def roll_out(self, batch: Batch) -> Metrics:
+        """One step of every rollout. One that stops begins again at a logged state."""
+        states, pi = self.states.clone(), self.policy.at(self.states)
+        actions = pi.mean + pi.std * torch.randn_like(pi.mean)
+        step = self.models.step(states, actions.clamp(-1, 1))
+        values, backups, continuing = self._backups(states, step)
+        goes_on = torch.rand_like(values) < continuing * step.in_horizon * (1 - 1 / LIFETIME)
+        outcomes = values, backups - values, goes_on.float(), 1 - continuing, step.disagreement.clamp(max=LOST)
+        row = self.cursor % ROLLOUT
+        self.steps.index_copy_(0, row, torch.cat([states, actions, pi.mean, *self.policy.clone_at(states)], 1)[None])
+        self.outcomes.index_copy_(0, row, torch.stack(outcomes, 1)[None])
+        restarts = self.problem.packed.sample(len(states), self.restarts).observations
+        self.states.copy_(torch.where(goes_on[:, None], step.next_observations, restarts))
+        self.cursor += 1
+        return {}
+
+    def fit_minibatch(self) -> tuple[Samples, Metrics]:
+        """A gradient step of the critic, on every MINIBATCHES-th step of the rollouts."""
+        rows = self.cursor % MINIBATCHES + torch.arange(0, ROLLOUT, MINIBATCHES, device=self.cursor.device)
+        states, actions, mean, *clone = self.steps[rows].flatten(0, 1).split(self.widths, 1)
+        returns, advantages, pulls = self.targets[rows].flatten(0, 1).unbind(1)
+        loss = regression_loss(self.values(states), returns) / (OUTPUT_SCALE * self.logged_spread) ** 2
+        self.cursor += 1
+        samples = Samples(states, actions, self.policy.about(mean), Gaussian(*clone), advantages, pulls)
+        return samples, {"loss/critic": self.optimiser.minimise(loss)}
+
+    @torch.no_grad()
+    def q(self, observations: Any, actions: ArrayLike) -> np.ndarray:
+        """The mean of the members' pessimistic backups."""
+        codec, device = self.problem.codec, self.problem.device
+        rows, vectors, single = codec.pairs(observations, actions)
+        encoded = (
+            codec.encode_observations(with_clock(rows, 0) if codec.horizon else rows),
+            codec.encode_actions(vectors),
+        )
+        found = []
+        with own_randomness(device, self.settings.seed):
+            for chunk in zip(*(torch.from_numpy(part).float().to(device).split(1024) for part in encoded), strict=True):
+                states, taken = (part.repeat_interleave(4 * MEMBERS, 0) for part in chunk)
+                found.append(self._backups(states, self.models.step(states, taken))[1].view(-1, 4 * MEMBERS).mean(1))
+        values = self.problem.units.scale * torch.cat(found).double().cpu().numpy()
+        return values[0] if single else values
+
+    def _backups(self, states: Tensor, step: Transition) -> tuple[Tensor, Tensor, Tensor]:
+        """f(s), the pessimistic backup, and the probability that the rollout has neither ended nor left the model."""
+        beta, gamma = self.settings.beta, self.problem.gamma * step.in_horizon
+        values, following = self.values(torch.cat([states, step.next_observations])).chunk(2)
+        known = step.disagreement < LOST
+        backups, continuing = td_target(step.rewards, gamma * step.continuing, following), step.continuing * known
+        if not beta:
+            return values, backups, continuing
+        excess, novelty = (step.disagreement - 1).clamp(0, LOST), step.novelty.clamp(max=LOST)
+        costs = (DISAGREEMENT_COST * self.multiplier * excess + NOVELTY_COST * novelty) * self._at_stake(values)
+        backups = torch.where(known, backups - beta * REWARD_COST * step.reward_std, self.floor)
+        backups = backups - beta * self._rate() * costs
+        if self.models.dynamics.can_end:  # an end that loses value counts more, the rarer ends are
+            factor = beta * (ADDED_ENDS / self.end_rate).clamp(max=END_FACTOR)
+            lost = (self.typical - step.rewards * known).clamp(min=0)
+            backups = backups - factor * (1 - continuing) * step.in_horizon * lost
+        return values, backups, continuing
+
+    def _at_stake(self, values: Tensor) -> Tensor:
+        """What the worst model could take from each state."""
+        least = 0.01 * (self.typical - self.floor).clamp(min=self.logged_spread)
+        return (values - self.floor).clamp(min=least.maximum(self._end_loss()))
+
+    def _end_loss(self) -> Tensor:
+        """What a typical end loses. It is 0 where episodes never end, or end at a goal."""
+        return (self.typical - self.last_reward).clamp(min=0)
+
+    def _rate(self) -> Tensor:
+        """One over the rollouts' effective horizon."""
+        return (1 - self.problem.gamma * (1 - self.end_rate)).clamp(min=1 / (self.problem.horizon or math.inf))
+
+    @torch.no_grad()
+    def _summarise(self) -> None:
+        """The λ-returns and advantages of the finished rollouts, and a step of dual ascent on the budget."""
+        values, errors, goes_on, ends, disagreement = self.outcomes.unbind(-1)
+        traces = self.problem.gamma * goes_on[..., None] * values.new_tensor([CRITIC_TRACE, ACTOR_TRACE])
+        shortfalls, advantages = generalised_advantages(errors[..., None], traces).unbind(-1)
+        gap = advantages.std().clamp(min=1e-6)
+        stakes = (self.multiplier * self._at_stake(values)).maximum(self._end_loss())  # an end cannot be undone
+        pulls = self.settings.beta * DIVERGENCE_COST * self._rate() * stakes / gap
+        self.targets.copy_(torch.stack([values + shortfalls, (advantages - advantages.mean()) / gap, pulls], -1))
+        self.typical.copy_(values.mean().clamp(min=self.logged_value))
+        self.end_rate.lerp_(ends.mean(), 0.1)
+        if self.policy.round >= self.policy.warm_up:
+            excess = (disagreement.mean() - self.settings.disagreement_budget).clamp(-1, 1)
+            self.multiplier.mul_((MULTIPLIER_RATE * excess).exp()).clamp_(LEAST_MULTIPLIER, 1)
+
+    def _curves(self) -> dict[str, float]:
+        packed, scale = self.problem.packed, self.problem.units.scale
+        return {
+            "value/start": scale * float(self.values(packed.spread(packed.start_rows).observations).mean()),
+            "model/disagreement": float(self.outcomes[..., -1].mean()),
+            "model/multiplier": float(self.multiplier),
+            "model/end_rate": float(self.end_rate),
+        }
+
+
+def _floor(problem: TrainingProblem) -> float:
+    """The value of the logs' poor rewards, for ever. It takes a low quantile, so that one disaster does not set it."""
+    data, gamma = problem.data, problem.gamma
+    steps = problem.horizon or (math.inf if gamma < 1 else int(data.episode_lengths.max()))
+    length = (1 - gamma**steps) / (1 - gamma) if gamma < 1 else steps
+    parts = (data.rewards[~data.terminations], length), (data.rewards[data.terminations], 1)
+    return (
+        min(float(np.quantile(rewards, 0.01)) * times for rewards, times in parts if len(rewards)) / problem.units.scale
+    )

@@ -1,0 +1,184 @@
+"""PSPI with model backups."""
+
+import dataclasses
+import signal
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box
+from tasks import SMALL, detour, detour_progress, log_linear_quadratic, one_step, same_weights, state
+
+import offrl_torch as offrl
+from offrl_torch.engine.run import Hooks
+from offrl_torch.envs import LinearQuadratic
+from offrl_torch.objectives.bellman import generalised_advantages
+
+MODEL = {**SMALL, "backups": "model", "holdout": 0, "compile": False}
+UNIT = Box(-1, 1, (1,))
+
+
+def transitions(states, actions, rewards, following, ends=None):
+    """Each is an episode of its own."""
+    ends = np.zeros(len(rewards), bool) if ends is None else ends
+    return offrl.Dataset.from_arrays(states, actions, rewards, following, ends, ~ends, action_space=UNIT)
+
+
+def fitted(data, steps, **settings):
+    trainer = offrl.PSPI(data, **MODEL | settings)
+    return trainer.fit(steps), trainer
+
+
+def imagined(trainer, states, actions):
+    """The models' step, with the next observations in the user's units."""
+    codec = trainer.problem.codec
+    encoded = codec.encode_observations(states), codec.encode_actions(actions)
+    with torch.no_grad():
+        step = trainer.run.result.evaluation.models.step(*(torch.from_numpy(part).float() for part in encoded))
+    return step._replace(next_observations=codec.mean + codec.std * step.next_observations.numpy())
+
+
+def test_generalised_advantages_by_hand():
+    errors, decays = torch.tensor([[1.0, 1], [2, 2], [4, 4]]), torch.tensor([[0.5, 0.5], [0.5, 0], [0.5, 0.5]])
+    assert generalised_advantages(errors, decays).tolist() == [[3, 2], [4, 2], [4, 4]]
+
+
+def test_auto_takes_a_model_for_large_logs_of_continuous_control_only():
+    large = log_linear_quadratic(200)
+    doses = one_step(large.actions, large.rewards, large.observations)
+    wide = dataclasses.replace(
+        large,
+        observations=np.tile(large.observations, 65),
+        next_observations=np.tile(large.next_observations, 65),
+        observation_space=Box(-np.inf, np.inf, (130,)),
+    )
+    others = log_linear_quadratic(199), doses, wide, detour(True, episodes=11_000)
+    assert [offrl.PSPI(data).settings.backups for data in (large, *others)] == ["model", *["logged"] * 4]
+    assert (offrl.PSPI(large).settings.eta, offrl.PSPI(large, backups="logged").settings.eta) == (3, 0.08)
+    with pytest.raises(ValueError, match="continuous actions"):
+        offrl.PSPI(detour(True), backups="model")
+
+
+def test_it_finds_the_linear_quadratic_optimum_and_its_values():
+    task, gamma, logged = LinearQuadratic(), 0.9, np.array([[-0.1, -0.3]])
+    cost = np.eye(2)
+    for _ in range(500):  # the Riccati equation
+        best = -np.linalg.solve(task.action_cost + gamma * task.B.T @ cost @ task.B, gamma * task.B.T @ cost @ task.A)
+        cost = (
+            np.eye(2)
+            + task.action_cost * best.T @ best
+            + gamma * (task.A + task.B @ best).T @ cost @ (task.A + task.B @ best)
+        )
+    data = log_linear_quadratic(600, length=20)
+    policy, trainer = fitted(data, 5000, gamma=gamma, beta=0, start="logged")
+    states, actions = data.observations[::20], data.actions[::20]
+    gain = np.linalg.lstsq(states, policy.act(states), rcond=None)[0].T
+    first, found, most = (task.value(each, gamma) for each in (logged, gain, best))
+    assert found > most - 0.05 * (most - first)
+    exact = task.q(states, actions, gain, gamma, std=0.2 * float(trainer.problem.codec.half_ranges[0]))
+    assert np.abs(trainer.q(states, actions) - exact).mean() < 0.1 * np.abs(exact).mean()
+
+
+def test_rollouts_have_the_logged_noise_and_keep_a_repeated_column_a_copy():
+    rng = np.random.default_rng(0)
+    states, actions = rng.normal(size=(8000, 2)), rng.uniform(-1, 1, (8000, 1))
+    following = states + np.hstack([actions + 0.5 * rng.normal(size=(8000, 1)), np.tanh(states[:, :1])])
+    trainer = fitted(transitions(states[:, [0, 1, 0]], actions, states[:, 0], following[:, [0, 1, 0]]), 3000)[1]
+    drawn = imagined(trainer, np.zeros((2000, 3)), np.full((2000, 1), 0.5)).next_observations
+    assert drawn.mean(0) == pytest.approx([0.5, 0, 0.5], abs=0.1)
+    assert drawn.std(0) == pytest.approx([0.5, 0, 0.5], abs=0.06)
+    np.testing.assert_allclose(drawn[:, 0], drawn[:, 2], atol=1e-3)
+
+
+def test_a_gap_in_the_logs_is_novel_and_their_tails_are_not():
+    rng = np.random.default_rng(0)
+    states = rng.normal(size=(12_000, 2))
+    states = states[np.abs(states[:, 0]) > 0.4]
+    actions = rng.uniform(-1, 1, (len(states), 1))
+    trainer = fitted(transitions(states, actions, actions[:, 0], states), 3000, hidden=(64, 64))[1]
+    gap, usual, tail = imagined(trainer, np.array([[0.0, 0], [1, 0], [1, 3.5]]), np.zeros((3, 1))).novelty
+    assert gap > 1 > 0.02 > max(usual, tail)
+
+
+def test_the_disagreement_keeps_to_its_budget_where_unlogged_actions_lure():
+    rng = np.random.default_rng(0)
+    states, actions = rng.normal(size=(8000, 1)), rng.uniform(-1, -0.3, (8000, 1))
+    data = transitions(states, actions, actions[:, 0], 0.8 * states + 0.5 * np.sin(4 * actions))
+    (policy, careful), (_, greedy) = (fitted(data, 3000, gamma=0.8, beta=beta, start="logged") for beta in (20, 0))
+    assert -0.65 < policy.act(states).mean() < -0.3  # better than the logs' mean, and inside their range
+    within, beyond = (each.run.result.more_curves()["model/disagreement"] for each in (careful, greedy))
+    assert within < 1.2 * careful.settings.disagreement_budget < beyond / 2
+
+
+def test_the_pessimistic_backup_by_hand():
+    states = np.linspace(-1, 1, 200)[:, None]
+    trainer = fitted(transitions(states, 0 * states, np.ones(200), states, np.arange(200) < 10), 1, gamma=0.9)[1]
+    critic, ones = trainer.run.result.evaluation, torch.ones(4)
+    critic.values, critic.floor, critic.last_reward = lambda observations: observations[:, 0], -2.0, 1.0
+    critic.typical.fill_(5), critic.end_rate.fill_(0.01), critic.multiplier.fill_(0.5)
+    step = imagined(trainer, states[:4], 0 * states[:4])._replace(
+        rewards=ones,
+        reward_std=torch.tensor([0, 0.25, 0, 0]),
+        continuing=torch.tensor([1, 1, 0.5, 1]),
+        next_observations=torch.full((4, 1), 10.0),
+        disagreement=torch.tensor([0.5, 3, 1, 25]),
+        novelty=torch.tensor([0, 2.0, 0, 0]),
+    )
+    share = (1 - 0.9 * 0.99) * (8 + 2)  # one step's, of the value above the floor
+    expected = [10, 10 - 0.25 - (0.25 * 2 + 2) * share, 5.5 - 2 * 0.5 * (5 - 1), -2 - 0.25 * 20 * share - 2 * 5]
+    assert critic._backups(torch.full((4, 1), 8.0), step)[1].tolist() == pytest.approx(expected, abs=1e-4)
+
+
+def test_it_takes_the_detour_in_any_units():
+    policy = fitted(detour(False, observation_scale=1000, reward_scale=1e-3), 2500)[0]
+    assert (detour_progress(policy, 1000) > 0.5).all()
+
+
+def test_with_a_horizon_it_invests_only_with_a_step_to_spare():
+    rng = np.random.default_rng(0)
+    states, actions = rng.uniform(-1, 1, (2, 5000, 1))
+    policy = fitted(transitions(states, actions, (3 * states - actions)[:, 0], actions), 2500, gamma=1, horizon=2)[0]
+    policy.reset()
+    assert policy.act([0.0]) > 0.7 > -0.7 > policy.act([0.0])
+
+
+@pytest.mark.parametrize("stop", [10, 40, 90, 112, 115, 200, 270])
+def test_it_resumes_in_every_phase(stop, tmp_path):
+    data, settings = detour(False, episodes=100), MODEL | {"output": "mixture", "rounds": 2}
+    policy, whole = fitted(data, 320, **settings)
+    interrupt = Hooks(updated=lambda done: done == stop and signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        offrl.PSPI(data, **settings).fit(320, out=tmp_path, hooks=interrupt)
+    (resumed := offrl.PSPI(data, **settings)).fit(320, out=tmp_path, resume=True)
+    assert same_weights(resumed, whole) and same_weights(offrl.load_policy(tmp_path).net, policy.net)
+    assert policy.members == 3
+    np.testing.assert_allclose(policy.answers(data.observations)[..., 1], 0.2, atol=1e-5)
+
+
+def test_more_steps_are_more_rounds_with_the_same_models(tmp_path):
+    data = detour(False, episodes=100)
+    (short := offrl.PSPI(data, **MODEL)).fit(200, out=tmp_path)
+    (longer := offrl.PSPI(data, **MODEL)).fit(333, out=tmp_path, resume=True)
+    assert torch.equal(state(longer)["dynamics.weight0"], state(short)["dynamics.weight0"])
+    assert int(state(longer)["rollout_cursor"]) == int(state(short)["rollout_cursor"]) + 133
+
+
+def test_a_run_that_had_no_model_says_how_to_go_on(tmp_path):
+    data = log_linear_quadratic(200)
+    offrl.PSPI(data, backups="logged", **SMALL).fit(4, out=tmp_path)
+    with pytest.raises(ValueError, match="Pass backups=logged"):
+        offrl.PSPI(data, **SMALL).fit(8, out=tmp_path, resume=True)
+
+
+@pytest.mark.parametrize("steps", [1, 7, 100])
+@pytest.mark.parametrize("ends", [True, False])
+def test_one_transition_is_enough_to_run(steps, ends):
+    data = transitions(np.ones((1, 2)), np.array([[0.25]]), np.zeros(1), np.ones((1, 2)), np.array([ends]))
+    assert UNIT.contains(fitted(data, steps)[0].act(np.ones(2)))
+
+
+def test_every_update_can_be_traced(monkeypatch):
+    monkeypatch.setattr("torch._inductor.compile", lambda graph, *others: graph)
+    data = detour(False, episodes=100)
+    traced, plain = (fitted(data, 150, compile=compile, precision="fp32")[0] for compile in (True, False))
+    np.testing.assert_allclose(traced.act(data.observations), plain.act(data.observations), atol=0.01)
