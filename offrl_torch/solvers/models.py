@@ -21,6 +21,8 @@ VALIDATE_EVERY, VALIDATIONS = 20, 20  # one transition in so many is held out; h
 SAMPLE = 8192  # transitions behind a statistic
 MARGIN = 0.2  # of the logged range, by which an observation may leave it
 PERTURBATION = 0.5  # of the classifier's negative examples, in standard deviations
+BLUR = 0.1  # of its positive ones, so that a model's small errors are not novel
+JITTER = 0.03  # the most noise on a model's input, in standard deviations
 UNLOGGED = 3.0  # the classifier's log odds from which a state counts as unlogged
 MISFIT = 2.0  # residuals up to this multiple of the members' spread are their error, and not noise
 
@@ -69,6 +71,7 @@ class Models:
         margins = (most - least) * torch.tensor([1.0] + [MARGIN] * size, device=rows.device)
         self.limits = torch.cat([least[:1], (least - margins)[1:]]), most + margins
         self.noise = keep("model_noise", torch.zeros(size, size, device=rows.device))
+        self.jitter = keep("model_jitter", torch.zeros(size, device=rows.device))
         self.usual = keep("logged_disagreement", torch.ones((), device=rows.device))
 
     def fit(self, behaviour: Batch) -> None:
@@ -78,19 +81,23 @@ class Models:
             run.update(self.update, min(math.ceil(self.updates / VALIDATIONS), end - run.done), total=self.updates)
             if not run.replaying:
                 self._validate()
+                if end - run.done < 0.75 * self.updates:  # earlier, underfitting would pass for noise
+                    self._calibrate(behaviour)
         if not run.replaying and run.done == end:
             soft_update(self.dynamics.net, self.best, 1.0)
             self._calibrate(behaviour)
 
     def update(self, batch: Batch) -> Metrics:
+        """Jittered inputs teach the members to return to the set of possible states, such as a sine's and a cosine's
+        circle, from which a rollout's Gaussian noise would carry them further and further."""
         batch = self.packed.sample(self.batch_size, self.rows)
-        logged = batch.next_observations[: math.ceil(self.batch_size / 2)]
-        perturbed = (
-            self.centre
-            + math.sqrt(1 - PERTURBATION**2) * (logged - self.centre)
-            + PERTURBATION * torch.randn_like(logged) @ self.spread
-        )
-        low, high = self.classifier(torch.cat([logged, perturbed])).view(2, -1)
+        batch = batch._replace(observations=batch.observations + self.jitter * torch.randn_like(batch.observations))
+        logged = batch.next_observations[: math.ceil(self.batch_size / 2)] - self.centre
+        examples = [
+            math.sqrt(1 - size**2) * logged + size * torch.randn_like(logged) @ self.spread
+            for size in (BLUR, PERTURBATION)
+        ]
+        low, high = self.classifier(self.centre + torch.cat(examples)).view(2, -1)
         contrast, loss = (functional.softplus(low) + functional.softplus(-high)).mean() / 2, self.dynamics.loss(batch)
         self.optimiser.minimise(loss + contrast)
         return {"loss/model": loss.detach(), "loss/classifier": contrast.detach()}
@@ -151,7 +158,9 @@ class Models:
             errors = residuals.mean(0)
             typical = errors.abs().median(0).values / 0.6745  # a robust standard deviation
             noisy = 1 - (MISFIT * residuals.std(0).median(0).values / typical.clamp(min=1e-12)).square()
-            self.noise.copy_(_matrix_power((errors / stds).clamp(-4, 4), 0.5) * noisy.clamp(min=0).sqrt())
+            share = noisy.clamp(min=0).sqrt()
+            self.noise.copy_(_matrix_power((errors / stds).clamp(-4, 4), 0.5) * share)
+            self.jitter.copy_((share * typical * self.dynamics.moments[1, 1:]).clamp(max=JITTER))
 
 
 def _disagreement(means: Tensor) -> Tensor:
