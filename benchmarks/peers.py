@@ -6,12 +6,12 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 REQUIREMENTS = {
-    "d3rlpy": ["torch==2.13.0", "d3rlpy==2.8.1", "mujoco", "imageio"],
-    "scope": ["torch==2.13.0", "d3rlpy==2.8.1", "scope-rl==0.2.1"],
-    "torchrl": ["torch==2.13.0", "torchrl==0.15.0"],
+    "d3rlpy": ["torch==2.16.0", "d3rlpy==2.8.1", "mujoco", "imageio"],
+    "scope": ["torch==2.16.0", "d3rlpy==2.8.1", "scope-rl==0.2.1"],
+    "torchrl": ["torch==2.16.0", "torchrl==0.15.0"],
     "jax": ["jax==0.10.2", "optax"],
     "econml": ["econml==0.17.1"],
-    "obp": ["torch==2.13.0", "scikit-learn", "pandas", "matplotlib", "seaborn", "tqdm", "pyyaml", "mypy-extensions"],
+    "obp": ["torch==2.16.0", "scikit-learn", "pandas", "matplotlib", "seaborn", "tqdm", "pyyaml", "mypy-extensions"],
 }
 ALONE = {"obp": ["obp==0.5.7"]}  # without their own requirements, which are for Python 3.10
 

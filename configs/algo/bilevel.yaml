@@ -1,7 +1,8 @@
 trainer: BiLevel
-beta: {default: 0.5, neural_continuous: 20}
-shift_budget: 2
-eta: {default: 0.15, discrete: 0.5, neural_continuous: 0.06}
+backups: auto
+beta: {default: 0.5, neural_continuous: 20, model_backups: 20}
+shift_budget: {default: 2, model_backups: 10}
+eta: {default: 0.15, discrete: 0.5, neural_continuous: 0.06, model_backups: 3}
 rounds: {default: 30, tabular: 200}
 start: {default: logged, neural_continuous: best}
 output: greedy
@@ -9,9 +10,9 @@ distil: true
 regularisation: 0
 correction: {default: 0.5, neural_continuous: 0.95}
 weight_cap: 100
-lr: {default: 0.0005, discrete: 0.001}
-actor_lr: null
+lr: {default: 0.0005, discrete: 0.001, model_backups: 0.003}
+actor_lr: {default: null, model_backups: 0.001}
 target_rate: 0.05
-steps: {default: 15000, neural_continuous: 24000}
+steps: {default: 15000, neural_continuous: 24000, model_backups: 60000}
 batch_size: 256
 hidden: [128, 128]

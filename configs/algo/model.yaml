@@ -1,13 +1,13 @@
 trainer: ModelBased
 objective: absolute
 caution: 2
+disagreement_budget: 1.5
 members: 4
 level: 0.95
-regularisation: {default: 1, discrete: 0}
-lr: 0.001
+regularisation: 0
+lr: 0.003
 actor_lr: 0.001
-model_lr: 0.003
-target_rate: 0.1
-steps: 15000
-batch_size: 128
+model_lr: 0.012
+steps: 60000
+batch_size: 256
 hidden: [128, 128]

@@ -37,10 +37,10 @@ def choose(net: str, data: Dataset, has_features: bool, has_encoder: bool) -> st
 def backups(given: str, kind: str, data: Dataset, has_encoder: bool) -> str:
     """model or logged."""
     space = data.observation_space
-    possible = kind == "mlp" and not has_encoder and isinstance(space, Box) and isinstance(data.action_space, Box)
-    if given == "model" and not possible:
-        raise ValueError("backups=model needs net=mlp without an encoder, Box observations and continuous actions")
+    if given == "model" and kind in ("tabular", "linear"):
+        raise ValueError(f"backups=model needs a network, not net={kind}: use net=mlp")
     if given != "auto":
         return given
+    control = kind == "mlp" and not has_encoder and isinstance(space, Box) and isinstance(data.action_space, Box)
     suits = (~data.terminations).sum() >= FEWEST_TRANSITIONS and math.prod(space.shape or ()) <= MOST_COLUMNS
-    return "model" if possible and suits else "logged"
+    return "model" if control and suits else "logged"

@@ -53,7 +53,7 @@ class Networks:
         discrete, size = self.problem.discrete, self.problem.codec.action_size
         return Actor(self.network(name, size * (1 + (with_std and not discrete)), **shape), discrete, size)
 
-    def dynamics(self, members: int, net: Callable[[Shape], Ensemble] = MLP) -> Dynamics:
+    def dynamics(self, members: int, net: Callable[[Shape], MLP] = MLP) -> Dynamics:
         if self.kind == "linear":
             raise ValueError("the pessimistic linear model is PSPI's linear program: use pspi, or net=mlp")
         problem, packed = self.problem, self.problem.untimed

@@ -20,6 +20,10 @@ def action_distance(actions: Tensor, logged: Tensor) -> Tensor:
     return (actions - logged).square().sum(-1)
 
 
+def gumbel(shape: torch.Size, device: torch.device) -> Tensor:
+    return -(-torch.rand(shape, device=device).clamp(min=1e-20).log()).log()
+
+
 class Categorical(NamedTuple):
     logits: Tensor  # (..., A)
 
@@ -41,6 +45,14 @@ class Categorical(NamedTuple):
         """What cloning minimises, for each state."""
         return -self.log_prob(actions)
 
+    def sample(self) -> Tensor:
+        """One-hot."""
+        return Categorical(self.logits + gumbel(self.logits.shape, self.logits.device)).mode()
+
+    def kl(self, other: "Categorical") -> Tensor:
+        """KL(self ‖ other)."""
+        return (self.mean * (self.logits.log_softmax(-1) - other.logits.log_softmax(-1))).sum(-1)
+
 
 class Gaussian(NamedTuple):
     """Its samples are clipped to [−1, 1]. The density is that before clipping, and so is finite at the bounds."""
@@ -53,8 +65,11 @@ class Gaussian(NamedTuple):
 
     def draw(self) -> Tensor:
         """An action at which a critic gives q(s, π) on average."""
-        noise = torch.randn(self.mean.shape, device=self.mean.device)
-        return (self.mean + self.std * noise).clamp(-1, 1)
+        return self.sample().clamp(-1, 1)
+
+    def sample(self) -> Tensor:
+        """Before clipping."""
+        return self.mean + self.std * torch.randn(self.mean.shape, device=self.mean.device)
 
     def log_prob(self, actions: Tensor) -> Tensor:
         z = (actions - self.mean) / self.std

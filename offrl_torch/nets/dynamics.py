@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from offrl_torch.data import Batch, Codec, Units
-from offrl_torch.nets.ensembles import Ensemble, Shape
+from offrl_torch.nets.distributions import gumbel
+from offrl_torch.nets.ensembles import MLP, Shape
 
 LOG_STD = (-7.0, 0.5)  # of a change, in units of the changes' own spread
 
@@ -35,7 +36,7 @@ class Dynamics(nn.Module):
         members: int,
         gamma: float,
         units: Units,
-        net: Callable[[Shape], Ensemble],
+        net: Callable[[Shape], MLP],
     ) -> None:
         super().__init__()
         self.states, self.centre = states, units.centre / units.scale
@@ -75,10 +76,8 @@ class Dynamics(nn.Module):
         discounts = self.gamma * (1 - self.can_end * end.sigmoid())
         rewards = (centre[0] + spread[0] * reward).clamp(least[0], most[0]) - (1 - discounts) * self.centre
         if self.states:
-            gumbel = -(
-                -torch.rand(following.shape[-observations.dim() :], device=end.device).clamp(min=1e-20).log()
-            ).log()
-            return Step(rewards, discounts, (following + gumbel).argmax(-1, keepdim=True).float())
+            noise = gumbel(following.shape[-observations.dim() :], end.device)
+            return Step(rewards, discounts, (following + noise).argmax(-1, keepdim=True).float())
         mean, log_std = self.gaussian(following)
         change = centre[1:] + spread[1:] * (
             mean + log_std.exp() * torch.randn(mean.shape[-observations.dim() :], device=end.device)
@@ -97,7 +96,14 @@ class Dynamics(nn.Module):
 
     def predict(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each member's standardised reward, its log odds of an end, and its outputs for the next observation."""
-        outputs = self.net(observations, actions[:, None])
+        return self.head(self.features(observations, actions))
+
+    def features(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """Each member's last hidden layer."""
+        return self.net.features(observations, actions[:, None])
+
+    def head(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        outputs = self.net.head(features)
         return outputs[..., 0], outputs[..., 1], outputs[..., 2:]
 
     def standardised(self, batch: Batch) -> Tensor:

@@ -21,6 +21,9 @@ from offrl_torch.objectives.bellman import td_target
 from offrl_torch.objectives.improvement import improvement_loss
 from offrl_torch.policies import NetworkPolicy, TrainedPolicy
 from offrl_torch.policies.cloning import CLEAR_GAP, CLONING_LR, CLONING_SHARE, TrustRegion, behaviour
+from offrl_torch.policies.rollout_mirror import RolloutActor
+from offrl_torch.solvers.penalties import Penalty
+from offrl_torch.solvers.rollouts import RolloutCritic
 
 WARM_UP = 0.1  # the share of the critic's updates in which an actor stays a clone, while the critic learns its value
 ACTOR_EVERY = 2
@@ -44,6 +47,10 @@ class GreedyObjective(Objective):
 
     def closed_form(self, planner: Planner, rounds: int) -> np.ndarray:
         """The critic's coefficients, for an unbounded horizon."""
+        raise NotImplementedError
+
+    def penalty(self) -> Penalty:
+        """With model backups, what a rollout's step is charged."""
         raise NotImplementedError
 
     def build(self, networks: Networks, critic: Critic) -> list[nn.Module]:
@@ -211,8 +218,31 @@ class NetworkGreedy:
         return improvement_loss(self.objective.scores(self.critic, batch.observations, actions), logged, *least_gap)
 
 
-def greedy_solver(function_class: FunctionClass, objective: GreedyObjective) -> ClosedFormGreedy | NetworkGreedy:
+class RolloutGreedy:
+    """Policy iteration in the models, with short steps."""
+
+    def __init__(self, networks: Networks, penalty: Penalty, start: str) -> None:
+        self.policy = RolloutActor(networks, start)
+        self.critic = RolloutCritic(networks, self.policy, penalty)
+
+    def rounds(self, length: int) -> Iterator[int]:
+        """One, in which `fit` makes all the updates."""
+        yield 0
+
+    def hold_policy(self) -> None:
+        pass
+
+    def fit(self) -> None:
+        for _ in self.policy.rounds():
+            self.policy.step(self.critic.fit())
+
+
+def greedy_solver(
+    function_class: FunctionClass, objective: GreedyObjective
+) -> ClosedFormGreedy | NetworkGreedy | RolloutGreedy:
     """Its greedy policy is the run's result."""
     if isinstance(function_class, Linear):
         return ClosedFormGreedy(function_class, objective)
+    if getattr(objective.settings, "backups", "logged") == "model":
+        return RolloutGreedy(function_class, objective.penalty(), objective.settings.start)
     return NetworkGreedy(function_class, objective)

@@ -17,6 +17,7 @@ from offrl_torch.policies.closed_form_mirror import LinearMirror, TableMirror
 from offrl_torch.policies.mirror import MirrorDescent, MirrorSettings
 from offrl_torch.policies.network_mirror import GaussianMirror, NetworkMirror, SoftmaxMirror
 from offrl_torch.policies.rollout_mirror import RolloutMirror
+from offrl_torch.solvers.penalties import Penalty
 from offrl_torch.solvers.rollouts import RolloutCritic
 
 AUXILIARY_WIDTHS = (64, 64)
@@ -40,6 +41,10 @@ class CriticObjective(Objective):
 
     def closed_form(self, basis: Basis, policy: np.ndarray) -> np.ndarray:
         """The minimiser's coefficients."""
+        raise NotImplementedError
+
+    def penalty(self) -> Penalty:
+        """With model backups, what a rollout's step is charged."""
         raise NotImplementedError
 
     def build(self, solver: "NetworkCritic") -> None:
@@ -120,8 +125,8 @@ def critic_and_policy(
         run.result = linear = (LinearMirror if function_class.features else TableMirror)(function_class)
         return ClosedFormCritic(objective, linear), linear
     if getattr(run.settings, "backups", "logged") == "model":
-        run.result = mirror = RolloutMirror(function_class)
-        return RolloutCritic(function_class, mirror), mirror
+        mirror = RolloutMirror(function_class)
+        return RolloutCritic(function_class, mirror, objective.penalty()), mirror
     critic = function_class.critic("critic", members=objective.members)
     run.result = policy = (SoftmaxMirror if run.problem.discrete else GaussianMirror)(function_class, critic)
     return NetworkCritic(function_class, objective, policy), policy

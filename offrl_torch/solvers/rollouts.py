@@ -5,25 +5,24 @@ units of one step's share of the values' spread, so they follow the rewards' sca
 """
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from pydantic import Field
 from torch import Tensor
 
-from offrl_torch.data import Batch, with_clock
-from offrl_torch.engine import Checked, Metrics, TrainingProblem
+from offrl_torch.data import Batch
+from offrl_torch.engine import Metrics, TrainingProblem
 from offrl_torch.engine.devices import own_randomness
 from offrl_torch.function_classes import Networks
-from offrl_torch.nets import Gaussian
 from offrl_torch.objectives.bellman import generalised_advantages, regression_loss, td_target
-from offrl_torch.policies.rollout_mirror import MINIBATCHES, ROLLOUT, RolloutMirror, Samples
-from offrl_torch.solvers.models import MEMBERS, SAMPLE, Models, Transition
+from offrl_torch.policies.rollout_mirror import MINIBATCHES, ROLLOUT, RolloutActor, Samples
+from offrl_torch.solvers.models import SAMPLE, Transition
+from offrl_torch.solvers.penalties import LOST, Penalty, at_pairs
 
 # For each unit of β:
-DISAGREEMENT_COST = 0.025  # the largest multiplier of the disagreement's budget
+PENALTY_COST = 0.025  # of the method's own penalty, at its largest multiplier
 NOVELTY_COST = 0.05
 DIVERGENCE_COST = 0.00075  # of a nat of divergence from the clone
 REWARD_COST = 0.05  # in standard deviations of the members' rewards
@@ -31,35 +30,24 @@ ADDED_ENDS = 0.001  # the probability of an end that the worst model adds to an 
 END_FACTOR = 0.5  # and how many times the predicted probability it may add to one step
 
 LEAST_MULTIPLIER, MULTIPLIER_RATE = 0.04, 0.1
-LOST = 20.0  # the disagreement at which a rollout has left the model, and stops
 LIFETIME = 400  # the mean length of a rollout that nothing stops
 FROM_STARTS = 0.3  # the share of rollouts that begin where episodes did
 CRITIC_TRACE, ACTOR_TRACE = 0.98, 0.85
 OUTPUT_SCALE = 0.15  # of the critic's network, in spreads
 
 
-class RolloutSettings(Checked):
-    backups: Literal["auto", "model", "logged"]
-    """Whether the critic learns from a model's rollouts, or from the logged transitions. auto chooses by the logs."""
-    disagreement_budget: Annotated[float, Field(ge=1)]
-    """With model backups, how much the ensemble may disagree on the policy's steps, where the logs' own is 1."""
-
-
 class RolloutCritic:
     """A state-value network, fitted to λ-returns. Values are in units of `Units.scale`, and an end is worth 0."""
 
-    def __init__(self, networks: Networks, policy: RolloutMirror) -> None:
+    def __init__(self, networks: Networks, policy: RolloutActor, penalty: Penalty) -> None:
         self.run, self.problem, self.settings, self.policy = networks.run, networks.problem, networks.settings, policy
         packed, keep, count = networks.packed, self.run.keep, self.settings.batch_size
-        self.models, self.net = (
-            Models(networks, policy.model_updates),
-            networks.network("critic", 1, zero=True, layer_norm=True),
-        )
+        self.penalty, self.models = penalty, penalty.build(networks, policy)
+        self.net = networks.network("critic", 1, zero=True, layer_norm=True)
         updates = MINIBATCHES * policy.count
         self.optimiser = networks.adam("optimiser", self.net, lr=self.settings.lr, decay_steps=updates, beta2=0.99)
-        policy.evaluation, policy.more_curves = self, self._curves
-        policy.fit_models = lambda: self.models.fit(packed.spread(policy.behaviour.rows, SAMPLE))
-        self.run.compile_from = 3_000
+        policy.evaluation, policy.more_curves, policy.fit_models = self, self._curves, self._fit_models
+        self.run.result, self.run.compile_from = policy, 3_000
 
         self.floor, self.logged_value = _floor(self.problem), self.problem.units.centre / self.problem.units.scale
         data = self.problem.data
@@ -77,7 +65,7 @@ class RolloutCritic:
             return keep(name, torch.full(shape, value, device=others.device))
 
         self.states = keep("rollout_states", packed.sample(count, self.restarts).observations.clone())
-        self.widths = [self.states.shape[1], *[policy.actor.action_size] * 4]
+        self.widths = [self.states.shape[1], *[policy.actor.action_size] * (4 - self.problem.discrete)]
         self.steps, self.outcomes = (
             kept("rollout_steps", ROLLOUT, count, sum(self.widths)),
             kept("rollout_outcomes", ROLLOUT, count, 5),
@@ -102,13 +90,13 @@ class RolloutCritic:
     def roll_out(self, batch: Batch) -> Metrics:
         """One step of every rollout. One that stops begins again at a logged state."""
         states, pi = self.states.clone(), self.policy.at(self.states)
-        actions = pi.mean + pi.std * torch.randn_like(pi.mean)
-        step = self.models.step(states, actions.clamp(-1, 1))
-        values, backups, continuing = self._backups(states, step)
+        step = self.models.step(states, taken := (actions := pi.sample()).clamp(-1, 1))
+        values, backups, continuing = self._backups(states, taken, step)
+        self.penalty.observe(step)
         goes_on = torch.rand_like(values) < continuing * step.in_horizon * (1 - 1 / LIFETIME)
         outcomes = values, backups - values, goes_on.float(), 1 - continuing, step.disagreement.clamp(max=LOST)
         row = self.cursor % ROLLOUT
-        self.steps.index_copy_(0, row, torch.cat([states, actions, pi.mean, *self.policy.clone_at(states)], 1)[None])
+        self.steps.index_copy_(0, row, torch.cat([states, actions, pi[0], *self.policy.clone_at(states)], 1)[None])
         self.outcomes.index_copy_(0, row, torch.stack(outcomes, 1)[None])
         restarts = self.problem.packed.sample(len(states), self.restarts).observations
         self.states.copy_(torch.where(goes_on[:, None], step.next_observations, restarts))
@@ -118,42 +106,42 @@ class RolloutCritic:
     def fit_minibatch(self) -> tuple[Samples, Metrics]:
         """A gradient step of the critic, on every MINIBATCHES-th step of the rollouts."""
         rows = self.cursor % MINIBATCHES + torch.arange(0, ROLLOUT, MINIBATCHES, device=self.cursor.device)
-        states, actions, mean, *clone = self.steps[rows].flatten(0, 1).split(self.widths, 1)
+        states, actions, acted, *clone = self.steps[rows].flatten(0, 1).split(self.widths, 1)
         returns, advantages, pulls = self.targets[rows].flatten(0, 1).unbind(1)
         loss = regression_loss(self.values(states), returns) / (OUTPUT_SCALE * self.logged_spread) ** 2
         self.cursor += 1
-        samples = Samples(states, actions, self.policy.about(mean), Gaussian(*clone), advantages, pulls)
+        samples = Samples(states, actions, acted, clone, advantages, pulls)
         return samples, {"loss/critic": self.optimiser.minimise(loss)}
 
-    @torch.no_grad()
     def q(self, observations: Any, actions: ArrayLike) -> np.ndarray:
         """The mean of the members' pessimistic backups."""
-        codec, device = self.problem.codec, self.problem.device
-        rows, vectors, single = codec.pairs(observations, actions)
-        encoded = (
-            codec.encode_observations(with_clock(rows, 0) if codec.horizon else rows),
-            codec.encode_actions(vectors),
-        )
-        found = []
-        with own_randomness(device, self.settings.seed):
-            for chunk in zip(*(torch.from_numpy(part).float().to(device).split(1024) for part in encoded), strict=True):
-                states, taken = (part.repeat_interleave(4 * MEMBERS, 0) for part in chunk)
-                found.append(self._backups(states, self.models.step(states, taken))[1].view(-1, 4 * MEMBERS).mean(1))
-        values = self.problem.units.scale * torch.cat(found).double().cpu().numpy()
-        return values[0] if single else values
+        repeats = 4 * self.models.members
 
-    def _backups(self, states: Tensor, step: Transition) -> tuple[Tensor, Tensor, Tensor]:
+        def mean_backups(states: Tensor, taken: Tensor) -> Tensor:
+            states, taken = (part.repeat_interleave(repeats, 0) for part in (states, taken))
+            return self._backups(states, taken, self.models.step(states, taken))[1].view(-1, repeats).mean(1)
+
+        with own_randomness(self.problem.device, self.settings.seed):
+            return self.problem.units.scale * at_pairs(self.problem, mean_backups, observations, actions)
+
+    def _fit_models(self) -> None:
+        behaviour = self.problem.packed.spread(self.policy.behaviour.rows, SAMPLE)
+        if self.models.fit(behaviour):
+            with torch.no_grad():
+                self.penalty.calibrate(behaviour)
+
+    def _backups(self, states: Tensor, actions: Tensor, step: Transition) -> tuple[Tensor, Tensor, Tensor]:
         """f(s), the pessimistic backup, and the probability that the rollout has neither ended nor left the model."""
-        beta, gamma = self.settings.beta, self.problem.gamma * step.in_horizon
+        beta, gamma = self.penalty.beta, self.problem.gamma * step.in_horizon
         values, following = self.values(torch.cat([states, step.next_observations])).chunk(2)
         known = step.disagreement < LOST
         backups, continuing = td_target(step.rewards, gamma * step.continuing, following), step.continuing * known
         if not beta:
             return values, backups, continuing
-        excess, novelty = (step.disagreement - 1).clamp(0, LOST), step.novelty.clamp(max=LOST)
-        costs = (DISAGREEMENT_COST * self.multiplier * excess + NOVELTY_COST * novelty) * self._at_stake(values)
+        unit = beta * self._rate() * self._at_stake(values)
+        own = self.penalty.charge(states, actions, step, PENALTY_COST * unit, self.values)
         backups = torch.where(known, backups - beta * REWARD_COST * step.reward_std, self.floor)
-        backups = backups - beta * self._rate() * costs
+        backups = backups - self.multiplier * own - NOVELTY_COST * unit * step.novelty.clamp(max=LOST)
         if self.models.dynamics.can_end:  # an end that loses value counts more, the rarer ends are
             factor = beta * (ADDED_ENDS / self.end_rate).clamp(max=END_FACTOR)
             lost = (self.typical - step.rewards * known).clamp(min=0)
@@ -181,12 +169,12 @@ class RolloutCritic:
         shortfalls, advantages = generalised_advantages(errors[..., None], traces).unbind(-1)
         gap = advantages.std().clamp(min=1e-6)
         stakes = (self.multiplier * self._at_stake(values)).maximum(self._end_loss())  # an end cannot be undone
-        pulls = self.settings.beta * DIVERGENCE_COST * self._rate() * stakes / gap
+        pulls = self.penalty.beta * DIVERGENCE_COST * self._rate() * stakes / gap
         self.targets.copy_(torch.stack([values + shortfalls, (advantages - advantages.mean()) / gap, pulls], -1))
         self.typical.copy_(values.mean().clamp(min=self.logged_value))
         self.end_rate.lerp_(ends.mean(), 0.1)
+        excess = self.penalty.over_budget(disagreement.mean()).clamp(-1, 1)
         if self.policy.round >= self.policy.warm_up:
-            excess = (disagreement.mean() - self.settings.disagreement_budget).clamp(-1, 1)
             self.multiplier.mul_((MULTIPLIER_RATE * excess).exp()).clamp_(LEAST_MULTIPLIER, 1)
 
     def _curves(self) -> dict[str, float]:
@@ -196,7 +184,7 @@ class RolloutCritic:
             "model/disagreement": float(self.outcomes[..., -1].mean()),
             "model/multiplier": float(self.multiplier),
             "model/end_rate": float(self.end_rate),
-        }
+        } | self.penalty.curves()
 
 
 def _floor(problem: TrainingProblem) -> float:

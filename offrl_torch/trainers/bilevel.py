@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from pydantic import PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from offrl_torch.base import LINEAR, Learner
@@ -30,20 +30,22 @@ from offrl_torch.linear.pessimism import pessimistic_critic, shift_budget
 from offrl_torch.nets import FittedCritic
 from offrl_torch.objectives.bellman import minimax_bellman_loss, regression_loss, td_target
 from offrl_torch.objectives.weights import best_weights, flow_violation, weight_curves
+from offrl_torch.solvers.penalties import BackupSettings, Penalty
 from offrl_torch.solvers.pessimistic import CriticObjective, NetworkCritic, PessimisticSettings, critic_and_policy
+from offrl_torch.solvers.shift import ShiftBudget
 
 MULTIPLIER_RATE = 0.01
 TOLERANCE = 0.2  # the Bellman error that λ may ask for, over one step's noise. Unlimited, the two feed each other
 
 
 class WeightGameSettings(PessimisticSettings):
-    beta: PositiveFloat
+    beta: NonNegativeFloat
     """The weight of pessimism: the least λ in PSPI's units, or for a closed form the factor on the tolerance ε_n."""
     weight_cap: PositiveFloat
     """The largest weight of a network, where the logs' own is 1."""
 
 
-class BiLevelSettings(WeightGameSettings):
+class BiLevelSettings(WeightGameSettings, BackupSettings):
     shift_budget: PositiveFloat
     """How far the policy's weights may move from the logs', as ½·E[(τ − 1)²], before pessimism sets in fully."""
 
@@ -68,6 +70,7 @@ class WeightGame(CriticObjective):
 
     centred = True  # whether t is the mean weight, or 0
     solver: NetworkCritic | None = None
+    budget: ShiftBudget | None = None
 
     def __init__(self, problem: TrainingProblem, settings: Any, radius: float) -> None:
         super().__init__(problem, settings)
@@ -84,6 +87,10 @@ class WeightGame(CriticObjective):
     def tolerance(self, basis: Basis) -> float:
         """2·β times about the norm of the true critic's projected Bellman error."""
         return 2 * self.settings.beta * self.noise * math.sqrt(basis.rank / len(self.problem.data))
+
+    def penalty(self) -> Penalty:
+        self.budget = ShiftBudget(self.settings.beta)
+        return self.budget
 
     def build(self, solver: NetworkCritic) -> None:
         problem, least, self.solver = self.problem, self.beta, solver
@@ -114,6 +121,8 @@ class WeightGame(CriticObjective):
 
     def weights(self, observations: Any, actions: ArrayLike) -> np.ndarray:
         """After `fit` with networks, τ as an estimate of d_π/μ. With start=best, both are from the best episodes."""
+        if self.budget:
+            return self.budget.weights(observations, actions)
         if self.solver is None:
             raise ValueError("a closed form keeps no weights: fit MWL to the policy")
         auxiliary = FittedCritic(self.problem.codec, self.solver.auxiliary.net, 0.0, 1.0, math.nan, {})

@@ -8,41 +8,44 @@ import math
 from typing import Annotated, Any
 
 import numpy as np
-import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from offrl_torch.base import Learner
 from offrl_torch.data import Batch, Dataset
-from offrl_torch.engine import CriticSettings, LearnerSettings, Metrics, Run, TrainingProblem
+from offrl_torch.engine import LearnerSettings, Run, TrainingProblem
 from offrl_torch.function_classes import FunctionClass, Networks
 from offrl_torch.linear import Basis
 from offrl_torch.linear.models import ModelSet, Objective, best_policy
 from offrl_torch.linear.tabular import logits
-from offrl_torch.nets import Categorical, Policy, soft_update
-from offrl_torch.objectives.bellman import regression_loss, td_target
-from offrl_torch.objectives.improvement import improvement_loss
-from offrl_torch.policies import ClosedFormPolicy, NetworkPolicy, Target, TargetPolicy, target
+from offrl_torch.nets import Policy
+from offrl_torch.policies import ClosedFormPolicy, Target, TargetPolicy, target
+from offrl_torch.policies.cloning import Behaviour
+from offrl_torch.policies.rollout_mirror import RolloutActor
 from offrl_torch.solvers.direct import PolicyObjective, solve
+from offrl_torch.solvers.greedy import RolloutGreedy
+from offrl_torch.solvers.models import Models, Transition, disagreement
+from offrl_torch.solvers.penalties import DisagreementSettings, Penalty, Values
 from offrl_torch.trainers.model_estimator import ModelSettings
 
-FITTING_SHARE = 0.4  # of the run
 TABLE_ROUNDS = 100
-EXPLORATION = 0.3  # the noise on continuous actions, in half ranges
-RESTART = 0.3  # the probability that an imagined rollout starts again from a logged state
+BETA_PER_CAUTION = 10
+SPREADS, MIX = 1.0, 0.0
 
 
-class ModelBasedSettings(ModelSettings, LearnerSettings, CriticSettings):
+class ModelBasedSettings(ModelSettings, LearnerSettings, DisagreementSettings):
     objective: Objective
     """What counts in the worst model: the value, the improvement on `reference`, or for a table the regret."""
     level: Annotated[float, Field(gt=0, lt=1)]
     """For a table, how surely a pair's worst reward, and its worst expected next value, are below the true ones."""
     caution: NonNegativeFloat
     """For networks, how many standard deviations of the ensemble's backups the worst model is from their mean."""
+    lr: PositiveFloat
+    """The critic's first learning rate."""
     actor_lr: PositiveFloat
     """The actor's first learning rate."""
     regularisation: NonNegativeFloat
-    """The weight of the actor's distance from the logged action, against the critic's typical action gap."""
+    """The weight of KL(π ‖ the first iterate) in each step, in units of the critic's typical action gap."""
 
 
 class ModelBased(Learner):
@@ -89,73 +92,41 @@ class WorstModel(PolicyObjective):
         return ClosedFormPolicy(policy, {"value/worst": self.worst})
 
     def descend(self, networks: Networks, run: Run) -> None:
-        problem, settings, fitting = self.problem, self.settings, math.ceil(FITTING_SHARE * run.steps)
-        if settings.objective == "regret":
+        if (objective := self.settings.objective) == "regret":
             raise ValueError("objective=regret needs a table: use absolute or relative")
-        self.given = None
+        start = "logged" if objective == "relative" or self.problem.discrete else "best"
+        solver = RolloutGreedy(networks, WorstBackup(BETA_PER_CAUTION * self.settings.caution), start)
         if self.reference is not None:
-            self.given = TargetPolicy(self.reference, networks.packed.layout.states(), problem.codec, problem.device)
-        self.dynamics, self.actor = networks.dynamics(settings.members), networks.actor("actor", layer_norm=True)
-        self.clone, trained = networks.target("reference", self.actor), (self.dynamics, self.actor)
-        self.model_optimiser = networks.adam("model_optimiser", *trained, lr=settings.model_lr, decay_steps=fitting)
-        self.critic, planning = networks.critic("critic"), max(run.steps - fitting, 1)
-        self.target = networks.target("target", self.critic)
-        self.optimiser = networks.adam("optimiser", self.critic, lr=settings.lr, decay_steps=planning)
-        self.actor_optimiser = networks.adam("actor_optimiser", self.actor, lr=settings.actor_lr, decay_steps=planning)
-        self.imagined = run.keep("imagined_states", networks.packed.sample(settings.batch_size).observations.clone())
-        run.result, run.compile_from = NetworkPolicy(problem, self.actor, self.critic), 6_000
+            solver.policy.behaviour = GivenBehaviour(networks, self.reference)
+        solver.fit()
 
-        run.update(self.fit_models, fitting, total=fitting)
-        soft_update(self.clone, self.actor, 1.0)
-        run.update(self.update, planning, total=planning)
 
-    def fit_models(self, batch: Batch) -> Metrics:
-        """The actor starts as a clone of the reference."""
-        actions = self.given.draw(batch.rows)[0] if self.given else batch.actions
-        model_loss = self.dynamics.loss(self.problem.untimed.sample(len(actions)) if self.problem.horizon else batch)
-        clone_loss = self.actor(batch.observations).bc_loss(actions, mean=True).mean()
-        self.model_optimiser.minimise(model_loss + clone_loss)
-        return {"loss/model": model_loss.detach(), "loss/clone": clone_loss.detach()}
+class WorstBackup(Penalty):
+    """`caution` standard deviations of the members' backups.
 
-    def update(self, batch: Batch) -> Metrics:
-        """The critic learns from the logged step, and from imagined ones at logged states and a few steps on."""
-        settings, bounds = self.settings, self.problem.bounds
-        with torch.no_grad():
-            states = torch.where(self._coins(RESTART), batch.observations, self.imagined)
-            own, signs = self._explore(states)
-            step = self.dynamics.timed_step(states, own[None], self.problem.codec)
-            self.imagined.copy_(torch.where(step.discounts[0, :, None] > 0.5, step.next_observations[0], states))
-            following = torch.cat([batch.next_observations, step.next_observations.flatten(0, 1)])
-            values = self.target(following, self.actor(following).mode()).view(-1, len(states)).clamp(*bounds)
-            backups = td_target(step.rewards, step.discounts, values[1:])
-            imagined = backups.mean(0) + signs * settings.caution * backups.std(0, correction=0)
-            targets = torch.cat([td_target(batch.rewards, batch.discounts, values[0]), imagined.clamp(*bounds)])
-        values = self.critic(torch.cat([batch.observations, states]), torch.cat([batch.actions, own]))
-        critic_loss = self.optimiser.minimise(regression_loss(values, targets))
-        soft_update(self.target, self.critic, settings.target_rate)
+    For the relative objective the worst model is right about the reference's own actions (Petrik et al., 2016), since
+    an error there would cost both policies alike.
+    """
 
-        pi = self.actor(states)
-        if isinstance(pi, Categorical):
-            loss = -pi.log_prob(Categorical(self.critic.choices(states)[0].detach()).mode()).mean()
-        else:
-            loss = improvement_loss(self.critic(states, pi.mean), values[:, len(states) :])
-        if settings.regularisation:
-            distance = self.actor(batch.observations).bc_loss(batch.actions, mean=True).mean()
-            loss = loss + settings.regularisation * distance
-        return {"loss/critic": critic_loss, "loss/actor": self.actor_optimiser.minimise(loss)}
+    def build(self, networks: Networks, policy: RolloutActor, **options: Any) -> Models:
+        return super().build(networks, policy, members=networks.settings.members, lr=networks.settings.model_lr)
 
-    def _explore(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """Actions near the actor's or the reference's, and which way the worst model errs on each.
+    def charge(self, states: Tensor, actions: Tensor, step: Transition, unit: Tensor, values: Values) -> Tensor:
+        following = values(step.alternatives.flatten(0, 1)).view(self.models.members, -1, 1)
+        charges = SPREADS * self.settings.caution * step.continuing * step.in_horizon * disagreement(following)
+        charges = charges + MIX * super().charge(states, actions, step, unit, values)
+        if self.settings.objective == "absolute":
+            return charges
+        own, theirs = self.policy.at(states), self.policy.about(self.policy.clone(states)[0])
+        return charges * (1 - (theirs.log_prob(actions) - own.log_prob(actions)).clamp(max=0).exp())
 
-        For the relative objective it flatters the reference, so where the two agree the errors cancel.
-        """
-        theirs = self._coins(0.5)
-        actions = torch.where(theirs, self.clone(states).mode(), self.actor(states).mode())
-        if self.problem.discrete:
-            actions = Categorical(torch.rand(actions.shape, device=states.device) + 0.3 * actions).mode()
-        else:
-            actions = (actions + EXPLORATION * torch.randn(actions.shape, device=states.device)).clamp(-1, 1)
-        return actions, torch.where(theirs[:, 0] & (self.settings.objective == "relative"), 1.0, -1.0)
 
-    def _coins(self, probability: float) -> Tensor:
-        return torch.rand(self.settings.batch_size, 1, device=self.problem.device) < probability
+class GivenBehaviour(Behaviour):
+    """A reference policy's actions, at the logged states."""
+
+    def __init__(self, networks: Networks, reference: Target) -> None:
+        super().__init__(networks)
+        self.given = TargetPolicy(reference, self.packed.layout.states(), networks.problem.codec, networks.problem.device)
+
+    def own(self, batch: Batch) -> Batch:
+        return batch._replace(actions=self.given.draw(batch.rows)[0])

@@ -19,7 +19,18 @@ from offrl_torch.function_classes import FunctionClass, Networks
 from offrl_torch.linear import Basis, Planner
 from offrl_torch.nets import MLP, Critic, soft_update
 from offrl_torch.objectives.pessimism import elliptical_bonus, relative_pessimism
+from offrl_torch.policies.rollout_mirror import RolloutActor
 from offrl_torch.solvers.greedy import GreedySettings, NetworkGreedy, greedy_solver
+from offrl_torch.solvers.models import Models, Transition
+from offrl_torch.solvers.penalties import (
+    LOST,
+    BackupSettings,
+    DisagreementSettings,
+    Penalty,
+    Values,
+    at_pairs,
+    whitener,
+)
 from offrl_torch.trainers.fqi import GreedyBackup
 
 REFRESHES = 60  # of a network's covariance, in a run
@@ -27,7 +38,7 @@ LARGEST_PUSH = 0.025  # caps the mean weight of relative pessimism. On small dat
 COVARIANCE_ROWS = 16_384
 
 
-class PEVISettings(GreedySettings):
+class PEVISettings(GreedySettings, BackupSettings, DisagreementSettings):
     beta: NonNegativeFloat
     """The weight of the bonus, in standard deviations of one step's Bellman target."""
     push: NonNegativeFloat
@@ -64,6 +75,10 @@ class PessimisticBackup(GreedyBackup):
         problem, self.bonus = self.problem, FixedBonus(basis)
         unknown = (lambda left: problem.floor) if self.beta else problem.typical_value
         return Planner(basis, problem.range, unknown, self.beta)
+
+    def penalty(self) -> Penalty:
+        self.bonus = ModelBonus(self.settings.beta)
+        return self.bonus
 
     def build(self, networks: Networks, critic: Critic) -> list[nn.Module]:
         self.bonus = LastLayerBonus(networks, critic)
@@ -105,6 +120,38 @@ class FixedBonus:
 
     def refresh(self) -> None:
         pass
+
+
+class ModelBonus(Penalty):
+    """φ is the models' last hidden layer. Unlike a critic's, it must tell apart actions that lead to different states."""
+
+    def build(self, networks: Networks, policy: RolloutActor, **options: Any) -> Models:
+        models, keep, device = super().build(networks, policy), networks.run.keep, networks.problem.device
+        self.root = keep("bonus_root", torch.zeros(models.members, models.width + 1, models.width + 1, device=device))
+        self.mean = keep("bonus_mean", torch.ones((), device=device))  # in the first iterate's episodes
+        return models
+
+    def calibrate(self, behaviour: Batch) -> None:
+        logs = self.problem.packed.spread(self.problem.packed.rows, COVARIANCE_ROWS)
+        features = _with_constant(self.models.features(logs.observations, logs.actions))
+        self.root.copy_(whitener(features, len(self.problem.data)))
+        self.mean.copy_(self._bonuses(self.models.features(behaviour.observations, behaviour.actions)).mean())
+
+    def charge(self, states: Tensor, actions: Tensor, step: Transition, unit: Tensor, values: Values) -> Tensor:
+        return unit * (self._bonuses(step.features) / self.mean - 1).clamp(0, LOST)
+
+    def at(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return at_pairs(self.problem, lambda *pairs: self._bonuses(self.models.features(*pairs)), observations, actions)
+
+    def refresh(self) -> None:
+        pass
+
+    def _bonuses(self, features: Tensor) -> Tensor:
+        return elliptical_bonus(_with_constant(features), self.root).mean(0)
+
+
+def _with_constant(features: Tensor) -> Tensor:
+    return nn.functional.pad(features, (1, 0), value=1.0)
 
 
 class LastLayerBonus:

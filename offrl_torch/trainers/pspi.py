@@ -18,11 +18,11 @@ from offrl_torch.linear import Basis
 from offrl_torch.linear.pessimism import lagrangian, pessimistic_critic
 from offrl_torch.objectives.bellman import minimax_bellman_loss, regression_loss
 from offrl_torch.objectives.pessimism import absolute_pessimism
+from offrl_torch.solvers.penalties import BackupSettings, DisagreementSettings, Penalty
 from offrl_torch.solvers.pessimistic import CriticObjective, NetworkCritic, PessimisticSettings, critic_and_policy
-from offrl_torch.solvers.rollouts import RolloutSettings
 
 
-class PSPISettings(PessimisticSettings, RolloutSettings):
+class PSPISettings(PessimisticSettings, BackupSettings, DisagreementSettings):
     pessimism: Literal["relative", "absolute"]
     """What logged backups minimise: the policy's advantage over the logged actions, or its value at the start."""
     beta: NonNegativeFloat
@@ -47,6 +47,9 @@ class PessimisticBellman(CriticObjective):
         problem, relative = self.problem, self.settings.pessimism == "relative"
         term = basis.advantage(policy) if relative else basis.start(policy) / problem.effective_horizon
         return pessimistic_critic(basis, policy, term, lagrangian(self.beta * problem.units.scale), problem.floor)
+
+    def penalty(self) -> Penalty:
+        return Penalty(self.settings.beta)
 
     def loss(self, solver: NetworkCritic, batch: Batch) -> tuple[Tensor, Metrics]:
         if self.settings.pessimism == "relative":
