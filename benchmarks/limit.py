@@ -41,7 +41,9 @@ def logs(discrete: bool) -> offrl.Dataset:
 
 def share(algo: str, discrete: bool, compile: bool, steps: int) -> str:
     settings = {"hidden": (HIDDEN, HIDDEN), "batch_size": BATCH, "device": "cpu", "precision": "fp32"}
-    settings |= {"backups": "logged"} if algo == "pspi" else {}  # the updates whose operations are counted
+    settings |= (
+        {"backups": "logged"} if algo in ("pspi", "pevi", "bilevel") else {}
+    )  # the updates whose operations are counted
     trainer, ticks = registry.learner(algo)(logs(discrete), compile=compile, **settings), []
     before = limit()
     trainer.fit(

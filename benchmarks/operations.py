@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from torch.utils.flop_counter import FlopCounterMode
 from workers.race import BATCH
 
+from offrl_torch.policies.rollout_mirror import MINIBATCHES, ROLLOUT
+
 
 class Passes(NamedTuple):
     """The operations of one batch through one member of a network."""
@@ -77,9 +79,12 @@ def _count(algo: str, trainer: Any) -> dict[str, float]:
             return {"update": 2.25 * v.trained + v.forward + passes(trainer, "advantage").trained + pi.trained}
         case "model":
             members = trainer.settings.members
-            imagined = pi.forward + members * model.forward + (1 + members) * (pi.forward + q.forward)
+            classifier, minibatch = passes(trainer, "classifier"), ROLLOUT // MINIBATCHES
             return {
-                "fit_models": members * model.trained + pi.trained,
-                "update": imagined + 2 * q.trained + continuous * (ascent + pi.trained) + discrete * pi.trained,
+                "fit_clone": pi.trained,
+                "update": members * model.trained + classifier.trained,
+                "roll_out": members * model.forward + classifier.forward + 2 * pi.forward + (2 + members) * q.forward,
+                "fit_critic": minibatch * q.trained,
+                "improve": minibatch * (q.trained + pi.trained),
             }
     raise ValueError(f"{algo} has no count of its operations")

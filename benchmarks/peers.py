@@ -8,8 +8,8 @@ HERE = Path(__file__).parent
 REQUIREMENTS = {
     "d3rlpy": ["torch==2.16.0", "d3rlpy==2.8.1", "mujoco", "imageio"],
     "scope": ["torch==2.16.0", "d3rlpy==2.8.1", "scope-rl==0.2.1"],
-    "torchrl": ["torch==2.16.0", "torchrl==0.15.0"],
-    "jax": ["jax==0.10.2", "optax"],
+    "torchrl": ["torch==2.16.0", "torchrl==0.15.1"],
+    "jax": ["jax==0.12.2", "optax"],
     "econml": ["econml==0.17.1"],
     "obp": ["torch==2.16.0", "scikit-learn", "pandas", "matplotlib", "seaborn", "tqdm", "pyyaml", "mypy-extensions"],
 }

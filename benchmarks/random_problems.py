@@ -75,7 +75,7 @@ class Problem:
     bonus: float = 0.0  # paid for the target's action
 
     @classmethod
-    def draw(cls, family: str, index: int, trials: Path | None = None, **fixed: object) -> "Problem":
+    def draw(cls, family: str, index: int, trials: Path | None = None, **fixed: object) -> Problem:
         seed = index + 1_000_000 * (family == "final")
         rng = np.random.default_rng([seed, 0])
 

@@ -28,7 +28,7 @@ class Stored(NamedTuple):
         """The tensors whose names start with `prefix`, without it."""
         return {name.removeprefix(prefix): value for name, value in self.tensors.items() if name.startswith(prefix)}
 
-    def merged(self, *others: "Stored") -> "Stored":
+    def merged(self, *others: Stored) -> Stored:
         parts = (self, *others)
         tensors = {name: value for part in parts for name, value in part.tensors.items()}
         return Stored(tensors, {name: value for part in parts for name, value in part.description.items()})

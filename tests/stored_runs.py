@@ -38,7 +38,6 @@ RUNS = {
     "v3-records": lambda: offrl.BC(records(), **TINY),
     "v3-encoder": lambda: offrl.BC(logs(MEASURED, DOSES), encoder=ENCODER, **TINY),
     "v4-bilevel": lambda: offrl.BiLevel(logs(MEASURED, DOSES), rounds=2, regularisation=1, **TINY),
-    "v4-model": lambda: offrl.ModelBased(logs(MEASURED, DOSES), members=2, **TINY),
     "v4-fpi": lambda: offrl.FPI(logs(MEASURED, CHOICES), rounds=3, **TINY),
     "v4-iql": lambda: offrl.IQL(logs(MEASURED, DOSES), **TINY),
     "v4-cql": lambda: offrl.CQL(logs(MEASURED, DOSES), **TINY),

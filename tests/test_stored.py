@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from stored_runs import CHOICES, DOSES, ENCODER, ESTIMATOR_RUNS, MEASURED, RUNS, STATES, logs, ruled
+from stored_runs import CHOICES, DOSES, ENCODER, ESTIMATOR_RUNS, MEASURED, RUNS, STATES, TINY, logs, ruled
 
 import offrl_torch as offrl
 from offrl_torch.engine.run import Hooks
@@ -86,6 +86,16 @@ def test_a_run_from_before_the_best_start_says_what_to_pass(tmp_path):
     shutil.copytree(STORED / "runs/v2-pevi", tmp_path, dirs_exist_ok=True)
     with pytest.raises(ValueError, match=r"another start \(logged, now best\)"):
         RUNS["v2-pevi"]().fit(out=tmp_path, resume=True)
+
+
+def test_a_run_of_the_replaced_model_based_learner_opens_and_says_how_to_go_on(tmp_path):
+    shutil.copytree(STORED / "runs/v4-model", tmp_path / "old")
+    data, policy = logs(MEASURED, DOSES), offrl.load_policy(tmp_path / "old")
+    np.testing.assert_allclose(policy.act(data.observations[:4]), RUN_ANSWERS["v4-model"], atol=1e-5)
+    with pytest.raises(ValueError, match="as the reference and objective=relative"):
+        offrl.ModelBased(data, members=2, **TINY).fit(out=tmp_path / "old", resume=True)
+    offrl.ModelBased(data, policy, objective="relative", **TINY).fit(out=tmp_path / "new")
+    np.testing.assert_array_equal(offrl.load_policy(tmp_path / "old").act(MEASURED), policy.act(MEASURED))
 
 
 def test_a_tuned_policy_remembers_its_rivals():

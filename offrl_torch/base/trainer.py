@@ -2,7 +2,7 @@
 
 import os
 from functools import cached_property, partial
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -20,11 +20,10 @@ from offrl_torch.nets import Encoder, Features, Fitted, Policy
 from offrl_torch.nuisances.support import Support
 from offrl_torch.policies import TrainedPolicy, holdout
 
-Output = TypeVar("Output", bound=Fitted)
 LINEAR = ("tabular", "linear")
 
 
-class Trainer(Generic[Output]):
+class Trainer[Output: Fitted]:
     algo: ClassVar[str] = ""  # the file in configs/algo that holds the defaults
     schema: ClassVar[type[Settings]]
     arguments: ClassVar[tuple[str, ...]] = CODE  # those that are code, and so are not settings

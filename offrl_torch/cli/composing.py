@@ -2,24 +2,19 @@
 
 import argparse
 import difflib
-import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from unittest.mock import patch
+from typing import Any
 
 import hydra
 import yaml
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
-
-if TYPE_CHECKING:
-    pass
 
 Config = dict[str, Any]
 CONFIGS = "offrl_torch.configs"
@@ -139,9 +134,11 @@ def _set_by_files(command: str, name: str, folder: Path | None, base: Any, chose
 def multirun(name: str, arguments: list[str], folder: Path, task: Callable[[Any], None]) -> None:
     """Has Hydra's sweeper and launcher call `task` for each job. They keep their own files in `folder`."""
     quiet = ["hydra/hydra_logging=none", "hydra/job_logging=none", "hydra.output_subdir=null", "hydra.sweep.subdir=."]
-    line = [sys.argv[0], "--multirun", *arguments, *quiet, f"hydra.sweep.dir={quoted(str(folder))}"]
-    with plain_errors(), patch.object(sys, "argv", line), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
-        hydra.main(f"pkg://{CONFIGS}", name, version_base=None)(task)()
+    overrides = [*arguments, *quiet, f"hydra.sweep.dir={quoted(str(folder))}"]
+    with plain_errors(), hydra.initialize_config_module(CONFIGS, version_base=None):
+        application = GlobalHydra.instance().hydra  # `hydra.main` would build a parser that Python 3.14 refuses
+        assert application
+        application.multirun(name, task, overrides)
 
 
 def split(argument: str) -> tuple[str, str]:

@@ -39,7 +39,7 @@ def out_folder(config: Config, name: str) -> Path:
     return Path(config["out"] or fresh).expanduser()
 
 
-def dataset(config: Config) -> "Dataset":
+def dataset(config: Config) -> Dataset:
     name = "path" if "path" in config["dataset"] else "id"
     if (source := config["dataset"][name]) is None:
         raise ValueError(f"dataset.{name} is missing: say which dataset to open")

@@ -19,7 +19,7 @@ def record(folder: Path, config: Config) -> None:
     storage.write_atomically(folder / RUN_CONFIG, yaml.safe_dump(config, sort_keys=False).encode())
 
 
-def dataset_section(config: Config, data: "Dataset") -> Config:
+def dataset_section(config: Config, data: Dataset) -> Config:
     """As a run records it: with a path that holds from any working directory."""
     return {"path" if Path(data.name).is_absolute() else "id": data.name, **table_options(config)}
 

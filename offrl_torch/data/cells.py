@@ -19,7 +19,7 @@ def folded(cell: Any) -> str:
         return ""
     if isinstance(cell, tuple | list):
         return "\0".join(map(folded, cell))
-    if isinstance(cell, float | np.floating) and cell.is_integer():
+    if isinstance(cell, float | np.floating) and float(cell).is_integer():
         cell = int(cell)
     return " ".join(str(cell).split()).casefold()
 
@@ -57,7 +57,7 @@ def measurements(name: str, values: np.ndarray, missing: bool) -> np.ndarray:
     """NaN stands for a missing one, where `missing` allows that."""
     try:
         numbers = values.astype(float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numbers = np.array([_number(name, row, cell) for row, cell in enumerate(values)])
     if not missing:
         columns.refuse(name, values, np.isnan(numbers), "is missing, which it never was in the logs")

@@ -37,7 +37,7 @@ class Codec:
     schema: Schema | None = None
 
     @classmethod
-    def fit(cls, data: Dataset) -> "Codec":
+    def fit(cls, data: Dataset) -> Codec:
         if isinstance(data.observation_space, Discrete):
             mean, std = np.array([float(data.observation_space.start)]), np.ones(1)
         else:
@@ -54,7 +54,7 @@ class Codec:
             mean[mask], std[mask] = 0, 1
         return cls(data.observation_space, data.action_space, mean, std, labels, low, high, schema=data.schema)
 
-    def pooled(self) -> "Codec":
+    def pooled(self) -> Codec:
         """With one mean and spread for all pixels, as a convolution needs."""
         spread = np.sqrt(np.mean(self.std**2) + self.mean.var())
         return replace(self, mean=np.full_like(self.mean, self.mean.mean()), std=np.full_like(self.std, spread))
@@ -75,11 +75,11 @@ class Codec:
             return self.labels
         return np.array(labels, object if isinstance(labels[0], tuple) and len({*map(type, labels[0])}) > 1 else None)
 
-    def with_clock(self, horizon: int) -> "Codec":
+    def with_clock(self, horizon: int) -> Codec:
         mean, std = np.append(self.mean, (horizon - 1) / 2), np.append(self.std, horizon / math.sqrt(12))
         return replace(self, mean=mean, std=std, horizon=horizon)
 
-    def without_clock(self) -> "Codec":
+    def without_clock(self) -> Codec:
         return replace(self, mean=self.mean[:-1], std=self.std[:-1], horizon=0) if self.horizon else self
 
     @cached_property
@@ -215,7 +215,7 @@ class Codec:
         return spaces | numbers | {"schema": self.schema and self.schema.describe()}
 
     @classmethod
-    def from_description(cls, description: dict[str, Any]) -> "Codec":
+    def from_description(cls, description: dict[str, Any]) -> Codec:
         spaces: dict[str, Any] = {name: deserialize_space(description[name]) for name in SPACES}
         arrays: dict[str, Any] = {
             name: np.array(value) for name, value in description.items() if isinstance(value, list)

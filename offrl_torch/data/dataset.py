@@ -40,7 +40,7 @@ class Dataset:
     name: str = "arrays"
     env: EnvRecipe | None = None
     reference_returns: tuple[float, float] | None = None  # the returns that score 0 and 100
-    origin: "tuple[Dataset, np.ndarray] | None" = None  # the dataset that it was selected from, and a mask of episodes
+    origin: tuple[Dataset, np.ndarray] | None = None  # the dataset that it was selected from, and a mask of episodes
 
     @classmethod
     def from_arrays(
@@ -58,7 +58,7 @@ class Dataset:
         schema: Schema | None = None,
         timestamps: ArrayLike | None = None,
         strata: ArrayLike | None = None,
-    ) -> "Dataset":
+    ) -> Dataset:
         """Checks and copies the columns. Either flag ends an episode; a last row with neither is truncated."""
         if schema is None:
             schema, (observations, next_observations), actions, observation_space, action_space = structured.flatten(
@@ -157,7 +157,7 @@ class Dataset:
         """Each row's step in its episode, from 0."""
         return np.arange(len(self)) - np.repeat(self.episode_starts, self.episode_lengths)
 
-    def select(self, episodes: ArrayLike) -> "Dataset":
+    def select(self, episodes: ArrayLike) -> Dataset:
         """The given episodes, by index or by mask, in their logged order."""
         chosen = np.zeros(self.num_episodes, bool)
         try:
@@ -171,7 +171,7 @@ class Dataset:
             self.take(chosen[self.row_episodes]), last_rewards=kept, lone_rewards=np.zeros(0), origin=(self, chosen)
         )
 
-    def take(self, rows: np.ndarray) -> "Dataset":
+    def take(self, rows: np.ndarray) -> Dataset:
         """The rows of a mask, whose flags must still end every episode."""
         present = {name: getattr(self, name) for name in (*TRANSITION, "propensities", *CONTEXT)}
         kept: dict[str, Any] = {

@@ -72,7 +72,7 @@ class Behaviour:
     @classmethod
     def of(
         cls, env: Env, policy: Agent | External | None, noise: float = 0.0, schema: Schema | None = None
-    ) -> "Behaviour":
+    ) -> Behaviour:
         """`schema` says how `env` was flattened."""
         if policy is None:
             return cls(env, None, noise)

@@ -67,7 +67,9 @@ class Exported:
             noise = np.random.default_rng(0).normal(size=(len(rows), *each.shape[1:]))
             given[each.name] = noise if each.name == "noise" else np.broadcast_to(steps, len(rows))
         try:
-            feed = {each.name: given[each.name].astype(TYPES[each.type]) for each in (first, *others)}
+            feed: dict[str, np.ndarray] = {
+                each.name: given[each.name].astype(TYPES[each.type]) for each in (first, *others)
+            }
             if self.about.get("actions"):
                 feed |= {"noise": 0 * feed["noise"]} if "noise" in feed else {}
                 labels = (tuple(label) if isinstance(label, list) else label for label in self.about["actions"])

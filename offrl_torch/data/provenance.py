@@ -33,7 +33,7 @@ class Provenance(NamedTuple):
     signatures: Arrays | None = None
 
     @classmethod
-    def of(cls, data: Dataset, used: np.ndarray) -> "Provenance":
+    def of(cls, data: Dataset, used: np.ndarray) -> Provenance:
         return cls(episode_digests(data), used, 1, episode_digests(data, rewards=False), signatures.of(data))
 
     def arrays(self) -> Arrays:
@@ -41,7 +41,7 @@ class Provenance(NamedTuple):
         return own | {f"signatures/{name}": np.array(part, order="C") for name, part in (self.signatures or {}).items()}
 
     @classmethod
-    def restore(cls, stored: Arrays) -> "Provenance":
+    def restore(cls, stored: Arrays) -> Provenance:
         coarse = {name.removeprefix("signatures/"): part for name, part in stored.items() if "/" in name}
         return cls(
             stored["digests"], stored["used"], int(stored.get("choices", 1)), stored.get("decisions"), coarse or None

@@ -47,7 +47,7 @@ class Roles:
     ignored: list[str] = field(default_factory=list)
 
     @classmethod
-    def assign(cls, names: Sequence[str], chosen: Chosen) -> "Roles":
+    def assign(cls, names: Sequence[str], chosen: Chosen) -> Roles:
         if unknown := sorted(set(chosen) - {*DEFAULTS, *LISTS}):
             raise ValueError(f"unknown role {unknown[0]!r}: the roles are {', '.join((*DEFAULTS, *LISTS))}")
         free = {key(name): name for name in names}

@@ -54,7 +54,7 @@ class Schema:
     )  # a data frame's own cells by column; never stored
 
     @classmethod
-    def of_spaces(cls, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> "Schema":
+    def of_spaces(cls, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> Schema:
         plain = isinstance(observation_space, spaces.Box | spaces.Discrete)
         fields, actions = () if plain else tuple(_fields(observation_space, ())), None
         if isinstance(action_space, spaces.MultiDiscrete) and action_space.nvec.ndim == 1:
@@ -168,7 +168,7 @@ class Schema:
         return {name: part for name, part in asdict(replace(self, originals=None)).items() if name != "originals"}
 
     @classmethod
-    def from_description(cls, description: dict[str, Any]) -> "Schema":
+    def from_description(cls, description: dict[str, Any]) -> Schema:
         fields = tuple(
             Field(**{name: _tuples(value) for name, value in each.items()}) for each in description["fields"]
         )
@@ -189,7 +189,7 @@ class Schema:
                 if self.records and key not in observations.keys():  # noqa: SIM118
                     key = _spellings(tuple(observations.keys()))[cells.folded(key)]
                 observations = observations[key]
-        except (KeyError, IndexError, TypeError, AttributeError):
+        except KeyError, IndexError, TypeError, AttributeError:
             raise ValueError(f"the observation lacks {field.name!r}") from None
         values = np.asarray(observations, object if self.records else None)
         return values if field.element is None else values[..., field.element]

@@ -34,7 +34,7 @@ class _Steps(NamedTuple):
     whole: bool  # whether an episode has one hash, or one for each row
 
     @classmethod
-    def of(cls, data: Dataset, prefix: int) -> "_Steps":
+    def of(cls, data: Dataset, prefix: int) -> _Steps:
         rows = np.flatnonzero(data.row_steps < (prefix or len(data)))
         labels, numbers = data.row_steps[rows] * bool(prefix), []
         for column, space in ((data.observations, data.observation_space), (data.actions, data.action_space)):

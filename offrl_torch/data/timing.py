@@ -18,7 +18,7 @@ class TimedDataset(Dataset):
     source: Dataset = field(kw_only=True)
 
     @classmethod
-    def of(cls, data: Dataset, horizon: int, enough_rows: int = 200_000) -> "TimedDataset":
+    def of(cls, data: Dataset, horizon: int, enough_rows: int = 200_000) -> TimedDataset:
         copies = min(horizon, max(2, enough_rows // len(data)))
         strata = np.random.default_rng(0).random(data.num_episodes) + np.arange(-1, copies - 1)[:, None]
         shifts = (1 + strata * (horizon - 1) / max(copies - 1, 1)).astype(int)  # together they cover every step

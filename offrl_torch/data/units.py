@@ -1,15 +1,12 @@
 """The units in which critics work, and the range of values that the logged rewards allow."""
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import torch
 from scipy.linalg import solve_banded
 
 from offrl_torch.data.dataset import Dataset
-
-Values = TypeVar("Values", float, np.ndarray, torch.Tensor)
 
 
 @dataclass(frozen=True)
@@ -20,7 +17,7 @@ class Units:
     scale: float
 
     @classmethod
-    def of_returns(cls, data: Dataset, gamma: float) -> "Units":
+    def of_returns(cls, data: Dataset, gamma: float) -> Units:
         """Gives the logged returns-to-go a mean near 0 and a spread of 1, whatever the horizon."""
         discount = discounts(data, gamma)
         centre = float(data.rewards.sum() / _endings(data, gamma))  # the constant that has no mean TD error
@@ -29,7 +26,7 @@ class Units:
         return cls(centre, spread if spread > 1e-9 * typical else typical)
 
     @classmethod
-    def of_rewards(cls, data: Dataset) -> "Units":
+    def of_rewards(cls, data: Dataset) -> Units:
         """Gives the rewards a root mean square of 1."""
         return cls(0.0, float(np.sqrt(np.mean(data.rewards**2))) or 1.0)
 
@@ -37,10 +34,10 @@ class Units:
         """The rewards whose values are the encoded ones. An ended episode stays worth 0 to the user."""
         return (data.rewards - (1 - discounts(data, gamma)) * self.centre) / self.scale
 
-    def encode(self, values: Values) -> Values:
+    def encode[Values: (float, np.ndarray, torch.Tensor)](self, values: Values) -> Values:
         return (values - self.centre) / self.scale
 
-    def decode(self, values: Values) -> Values:
+    def decode[Values: (float, np.ndarray, torch.Tensor)](self, values: Values) -> Values:
         return self.centre + self.scale * values
 
 

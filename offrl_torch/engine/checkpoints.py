@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,6 @@ from offrl_torch.engine import devices, migrations
 from offrl_torch.engine.run_folder import RunFolder
 from offrl_torch.nets import Fitted
 
-Kept = TypeVar("Kept", bound=nn.Module | Tensor)
 HELD_OUT = "episodes set aside"  # a key of stored runs
 
 
@@ -27,7 +26,7 @@ class State:
         self._random: dict[str, Tensor] = {}
         self._damaged: dict[Path, str] = {}
 
-    def keep(self, name: str, value: Kept) -> Kept:
+    def keep[Kept: nn.Module | Tensor](self, name: str, value: Kept) -> Kept:
         """Saves `value` in checkpoints. It must change in place, and in a resumed run it has its stored numbers."""
         if name in self._kept:
             raise ValueError(f"two parts of this method are both named {name!r}")
@@ -53,6 +52,11 @@ class State:
         if identity[HELD_OUT] and not before[HELD_OUT]:
             cure = "holdout=0" if "holdout" in identity else "independent=True"
             raise ValueError(f"cannot resume {folder.path}: it was started with no episodes held out. Pass {cure}")
+        if "imagined_states" in self.stored:
+            raise ValueError(
+                f"cannot resume {folder.path}: its model-based learner has been replaced. Its policy still opens: to "
+                "go on from it, train with that policy as the reference and objective=relative, in a new folder"
+            )
         if identity.get("backups") == "model" and before.get("backups", "logged") == "logged":
             raise ValueError(f"cannot resume {folder.path}: it was started without a model. Pass backups=logged")
         for name, value in identity.items():

@@ -4,7 +4,7 @@ import os
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 
@@ -14,8 +14,6 @@ from offrl_torch.engine.run_folder import RunFolder
 from offrl_torch.nets import Fitted, FittedCritic, Policy
 from offrl_torch.nets.features import FeatureFunction, Features
 from offrl_torch.nets.linear import LinearCritic, LinearPolicy
-
-Loaded = TypeVar("Loaded", bound=Fitted)
 
 
 def load_policy(
@@ -49,7 +47,7 @@ def load_critic(
     return _load(path, FittedCritic, LinearCritic, features, encoder)
 
 
-def _load(
+def _load[Loaded: Fitted](
     path: str | os.PathLike[str],
     plain: type[Loaded],
     linear: type[Loaded],

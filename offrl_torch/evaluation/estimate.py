@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import torch
 
 from offrl_torch.base import Estimator
 from offrl_torch.data import Codec
@@ -169,7 +170,8 @@ def judge(problem: Problem, policy: Target, method: str | Callable[[Target, list
             parts = {method: (found := _scores(problem, policy, target, members, method))}
         else:
             found, parts = method(policy, members), {}
-    codec, shares = problem.codec, target.answers[:, problem.steps.rows].double().mean((0, 1)).tolist()
+    codec, rows = problem.codec, torch.from_numpy(problem.steps.rows)
+    shares = target.answers[:, rows].double().mean((0, 1)).tolist()
     labels = Spaces(codec.action_space, codec.labels, codec.schema).labels
     unrecorded = () if target_policy.trained(policy) or isinstance(policy, Always) else (assumptions.UNFITTED,)
     return Judged(replace(found, notes=(*found.notes, *unrecorded)), parts, dict(zip(labels, shares, strict=False)))

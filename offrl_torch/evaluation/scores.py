@@ -28,7 +28,7 @@ class Scores:
     notes: tuple[str, ...] = ()
     objections: tuple[str, ...] = ()  # reasons to give no verdict
 
-    def widened(self, below: float, above: float) -> "Scores":
+    def widened(self, below: float, above: float) -> Scores:
         bounds = self.bounds and (self.bounds[0] - below, self.bounds[1] + above)
         return replace(self, below=self.below + below, above=self.above + above, bounds=bounds)
 

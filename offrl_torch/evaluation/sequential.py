@@ -35,7 +35,7 @@ def doubly_robust(
     noise = max(np.var(np.add.reduceat(bound, problem.steps.firsts)) for bound in bounds) * len(starts)
     hidden = found.influence.hidden + noise + _kernel_bias(problem, members[0], episodes[0], backups[0]) ** 2
     found = replace(found, influence=found.influence._replace(hidden=hidden))
-    return _with_outside(problem, found.widened(*map(np.sum, bounds)), members, episodes)
+    return _with_outside(problem, found.widened(*(float(np.sum(bound)) for bound in bounds)), members, episodes)
 
 
 def importance_sampling(

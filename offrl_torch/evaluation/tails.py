@@ -31,7 +31,7 @@ class Tails(NamedTuple):
     outside: float = 0.0
 
     @classmethod
-    def like(cls, problem: Problem, whole: Scores, values: np.ndarray) -> "Tails":
+    def like(cls, problem: Problem, whole: Scores, values: np.ndarray) -> Tails:
         """As sure as the estimate of the whole value is, for their share of it."""
         share, most = problem.tail_share, problem.tail_share * float(np.ptp(problem.possible))
         spread = Influence(share * whole.influence.terms, share**2 * whole.influence.hidden)

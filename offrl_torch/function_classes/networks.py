@@ -1,7 +1,7 @@
 """Function classes that are fitted by gradient steps: networks, and tables for a method without a closed form."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,6 @@ from offrl_torch.engine import Adam, Run
 from offrl_torch.nets import Actor, Critic, Dynamics, Encoder
 from offrl_torch.nets.ensembles import MLP, Ensemble, Shape, cpu_has_bf16, frozen_copy
 
-Net = TypeVar("Net", Actor, Critic, Ensemble)
 MODEL_SAMPLE = 1 << 18  # transitions that set a model's scales and limits
 BF16_FROM = 256  # the width at which bf16 was compared with fp32
 
@@ -63,7 +62,7 @@ class Networks:
         self.run.keep("dynamics", model.net)
         return model
 
-    def target(self, name: str, source: Net) -> Net:
+    def target[Net: (Actor, Critic, Ensemble)](self, name: str, source: Net) -> Net:
         """A copy that takes no gradients."""
         copy = frozen_copy(source)
         self.run.keep(name, copy if isinstance(copy, Ensemble) else copy.net)

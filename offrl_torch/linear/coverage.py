@@ -40,7 +40,7 @@ def coefficients(solution: Solution, per_step: float) -> dict[str, float]:
     weights = basis.logged(basis.riesz(visits))
     found, system = {"c_avg": visits @ basis.riesz(visits), "c_sq": weights.max()}, None
     if isinstance(basis, DenseBasis):
-        moment = sum(chunk.moment(weights[chunk.rows]) for chunk in basis.chunks()) / len(weights)
+        moment = np.asarray(sum(chunk.moment(weights[chunk.rows]) for chunk in basis.chunks())) / len(weights)
         found["c_sq"] = np.linalg.eigvalsh(basis.root.T @ moment @ basis.root)[-1]
     if solution.horizon is None and basis.rank <= LARGEST_SVD:
         if isinstance(solution.equations, DenseEquations) and isinstance(basis, DenseBasis):

@@ -109,7 +109,7 @@ class DenseBasis(Basis):
     def whitened(self, means: np.ndarray) -> np.ndarray:
         return self.root.T @ means
 
-    def flow(self, policy: np.ndarray, tests: "DenseBasis") -> np.ndarray:
+    def flow(self, policy: np.ndarray, tests: DenseBasis) -> np.ndarray:
         """E[ψ(s, a)·γφ(s′, π)ᵀ], where ψ are the features of `tests`."""
         total = np.zeros((tests.size, self.size))
         if self.discounts.any():
@@ -119,7 +119,7 @@ class DenseBasis(Basis):
                 total += (chunk if tests is self else other).cross(following)
         return total / len(self.data)
 
-    def equations(self, policy: np.ndarray) -> "DenseEquations":
+    def equations(self, policy: np.ndarray) -> DenseEquations:
         return DenseEquations(self, self.root.T @ self.flow(policy, self) @ self.root)
 
     @cached_property

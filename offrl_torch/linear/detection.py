@@ -21,7 +21,7 @@ class Detection:
     factor: float = 1.0
 
     @classmethod
-    def named(cls, name: Name, order: float) -> "Detection":
+    def named(cls, name: Name, order: float) -> Detection:
         return {"quadratic": cls(2), "kl": cls(1), "renyi": cls(order), "bhattacharyya": cls(0.5, 0.5)}[name]
 
     def __call__(self, x: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ class Influence(NamedTuple):
         return float(np.sqrt(sums @ sums * len(sums) / max(len(sums) - 1, 1) + self.hidden))
 
     @classmethod
-    def mean(cls, parts: "list[Influence]") -> "Influence":
+    def mean(cls, parts: list[Influence]) -> Influence:
         """Of the mean of several estimates from the same episodes."""
         return cls(np.mean([part.terms for part in parts], 0), float(np.mean([part.hidden for part in parts])))
 

@@ -57,10 +57,10 @@ class TabularBasis(Basis):
     def next_visits(self, visits: np.ndarray, policy: np.ndarray) -> np.ndarray:
         return self.total(self.moves.T @ visits, policy)
 
-    def as_table(self) -> "TabularBasis":
+    def as_table(self) -> TabularBasis:
         return self
 
-    def equations(self, policy: np.ndarray) -> "TabularEquations":
+    def equations(self, policy: np.ndarray) -> TabularEquations:
         return TabularEquations(self.moves, policy)
 
     @cached_property

@@ -82,7 +82,7 @@ class TimedBasis(Basis):
         return table
 
     def _blocks(self, function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
-        return np.concatenate(list(map(function, *(np.split(array, self.horizon) for array in arrays))))
+        return np.concatenate(list(map(function, *(np.split(array, self.horizon) for array in arrays), strict=True)))
 
 
 class TimedEquations:

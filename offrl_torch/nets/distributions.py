@@ -49,7 +49,7 @@ class Categorical(NamedTuple):
         """One-hot."""
         return Categorical(self.logits + gumbel(self.logits.shape, self.logits.device)).mode()
 
-    def kl(self, other: "Categorical") -> Tensor:
+    def kl(self, other: Categorical) -> Tensor:
         """KL(self ‖ other)."""
         return (self.mean * (self.logits.log_softmax(-1) - other.logits.log_softmax(-1))).sum(-1)
 
@@ -79,7 +79,7 @@ class Gaussian(NamedTuple):
         """The squared distance, summed over an action's dimensions or as their `mean`."""
         return action_distance(self.mean, actions) / (actions.shape[-1] if mean else 1)
 
-    def kl(self, other: "Gaussian") -> Tensor:
+    def kl(self, other: Gaussian) -> Tensor:
         """KL(self ‖ other)."""
         ratio, shift = self.std / other.std, (self.mean - other.mean) / other.std
         return (0.5 * (ratio.square() + shift.square() - 1) - ratio.log()).sum(-1)

@@ -31,7 +31,7 @@ class Encoder:
         kinds = (type(part) for part in self.module.modules())
         self.layers = [kind.__name__ for kind in kinds if kind.__module__.startswith("torch.nn")]  # to know it again
 
-    def __deepcopy__(self, memo: object) -> "Encoder":
+    def __deepcopy__(self, memo: object) -> Encoder:
         return self  # it is never changed
 
     def digest(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import pairwise
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -17,7 +17,6 @@ from offrl_torch.nets.arrays import Array, library
 from offrl_torch.nets.encoders import Encoder
 
 FORBIDDEN = -1e30
-Module = TypeVar("Module", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Shape:
     mask: tuple[int, ...] = ()  # the columns of an observation that say which outputs are allowed actions
     encoder: Encoder | None = None  # a user's module, which is code, and so is never stored
 
-    def build(self, bf16: bool = False) -> "Ensemble":
+    def build(self, bf16: bool = False) -> Ensemble:
         return MLP(self, bf16) if self.kind == "mlp" else Table(self) if self.kind == "tabular" else Coefficients(self)
 
 
@@ -65,12 +64,12 @@ class Ensemble(nn.Module):
         allowed = xp.stack([observations[..., column] for column in self.shape.mask], -1) > 0.5
         return xp.where(allowed | ~allowed.any(-1)[..., None], scores, FORBIDDEN)
 
-    def member(self, index: int) -> "Ensemble":
+    def member(self, index: int) -> Ensemble:
         """A frozen view of one member."""
         return Ensemble.of(self.shape, {name: weight[index][None] for name, weight in self.state_dict().items()})
 
     @staticmethod
-    def of(shape: Shape, weights: dict[str, Tensor]) -> "Ensemble":
+    def of(shape: Shape, weights: dict[str, Tensor]) -> Ensemble:
         """A frozen fp32 network that holds the given weights, with as many members as they have."""
         shape = replace(
             shape,
@@ -229,7 +228,7 @@ def _bf16_matmul(x: Tensor, weight: Tensor) -> Tensor:
     return torch.bmm(x, weight).bfloat16().float()
 
 
-def frozen_copy(module: Module) -> Module:
+def frozen_copy[Module: nn.Module](module: Module) -> Module:
     return copy.deepcopy(module).requires_grad_(False)
 
 

@@ -74,7 +74,7 @@ class Features:
         return storage.Stored(tensors, {"features": described})
 
     @classmethod
-    def restore(cls, stored: storage.Stored, function: FeatureFunction | None, encoder: nn.Module | None) -> "Features":
+    def restore(cls, stored: storage.Stored, function: FeatureFunction | None, encoder: nn.Module | None) -> Features:
         described = stored.description["features"]
         parts = [storage.Stored(stored.under(f"features{at}/"), part) for at, part in enumerate(described["layers"])]
         if not (source := [Layer.restore(part, encoder) for part in parts] or function):

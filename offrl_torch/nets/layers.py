@@ -33,11 +33,11 @@ class Layer(Fitted):
         return self._encode(observations), torch.from_numpy(self.codec.encode_actions(actions))[None, None]
 
     @classmethod
-    def one_hot(cls, codec: Codec) -> "Layer":
+    def one_hot(cls, codec: Codec) -> Layer:
         return cls(codec, _affine(codec, torch.eye(codec.states), torch.zeros(codec.states)))
 
     @classmethod
-    def fourier(cls, codec: Codec, count: int, seed: int, takes_actions: bool = False) -> "Layer":
+    def fourier(cls, codec: Codec, count: int, seed: int, takes_actions: bool = False) -> Layer:
         """Features of a mixture of Gaussian kernels, whose widths span a range so that none has to be chosen."""
         generator, inputs = torch.Generator().manual_seed(seed), codec.input_size + takes_actions * codec.action_size
         lengths = torch.from_numpy(np.geomspace(*FREQUENCIES, count)).float() / (len(codec.mean) + takes_actions) ** 0.5
@@ -47,7 +47,7 @@ class Layer(Fitted):
         return cls(codec, _affine(codec, weight, bias), periodic=True)
 
     @classmethod
-    def last(cls, codec: Codec, net: Ensemble, most: int, observations: np.ndarray, actions: np.ndarray) -> "Layer":
+    def last(cls, codec: Codec, net: Ensemble, most: int, observations: np.ndarray, actions: np.ndarray) -> Layer:
         """The last member's last hidden layer, along its at `most` main directions in the given sample."""
         whole = cls(codec, net.member(-1))
         if not isinstance(whole.net, MLP):

@@ -21,7 +21,7 @@ class Folds(NamedTuple):
     total: int
 
     @classmethod
-    def of(cls, clusters: np.ndarray, seed: int) -> "Folds":
+    def of(cls, clusters: np.ndarray, seed: int) -> Folds:
         """Five folds of whole clusters, or with many rows fewer. A lone cluster is cut into blocks."""
         total = 5 if len(clusters) < 5000 else 3 if len(clusters) < 20_000 else 2
         clusters = clusters if np.ptp(clusters) else np.arange(len(clusters)) * 30 // len(clusters)
@@ -30,10 +30,10 @@ class Folds(NamedTuple):
         total = min(total, clusters.max() + 1) if len(clusters) >= FEWEST_ROWS else 1
         return cls(clusters % total, clusters, total)
 
-    def at(self, rows: np.ndarray | slice) -> "Folds":
+    def at(self, rows: np.ndarray | slice) -> Folds:
         return Folds(self.fold[rows], self.clusters[rows], self.total)
 
-    def first(self) -> "Folds":
+    def first(self) -> Folds:
         """One split, for a model that serves on other rows than these."""
         return Folds(np.where(self.clusters % 5 == 0, 0, -1), self.clusters, 1)
 

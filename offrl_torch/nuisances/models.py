@@ -34,16 +34,16 @@ class Inputs(NamedTuple):
         count = self.actions.shape[1] * self.discrete
         return self.states * count + self.actions.argmax(1) if count else self.states
 
-    def at(self, rows: np.ndarray | slice) -> "Inputs":
+    def at(self, rows: np.ndarray | slice) -> Inputs:
         return Inputs(self.covariates[rows], self.actions[rows], self.states[rows], self.discrete)
 
-    def taking(self, actions: np.ndarray) -> "Inputs":
+    def taking(self, actions: np.ndarray) -> Inputs:
         return self._replace(actions=actions)
 
-    def beside(self, *covariates: np.ndarray) -> "Inputs":
+    def beside(self, *covariates: np.ndarray) -> Inputs:
         return self._replace(covariates=np.column_stack([self.covariates, *covariates]).astype(np.float32))
 
-    def chunks(self) -> Iterator["Inputs"]:
+    def chunks(self) -> Iterator[Inputs]:
         return (self.at(slice(at, at + ROWS_AT_ONCE)) for at in range(0, max(self.size, 1), ROWS_AT_ONCE))
 
 
@@ -137,7 +137,7 @@ class Model(NamedTuple):
         return np.asarray(softmax(self(inputs), 1))
 
     @classmethod
-    def of(cls, intercept: np.ndarray, *terms: Term) -> "Model":
+    def of(cls, intercept: np.ndarray, *terms: Term) -> Model:
         return cls(intercept, np.ones(len(intercept)), terms)
 
     def arrays(self, prefix: str) -> Arrays:
@@ -147,7 +147,7 @@ class Model(NamedTuple):
         return found
 
     @classmethod
-    def restore(cls, arrays: Arrays, prefix: str) -> "Model":
+    def restore(cls, arrays: Arrays, prefix: str) -> Model:
         own = {name.removeprefix(prefix): part for name, part in arrays.items() if name.startswith(prefix)}
         kinds = sorted({tuple(name.split("/")[:2]) for name in own if "/" in name})
         terms = (TERMS[kind](*(own[f"{at}/{kind}/{name}"] for name in TERMS[kind]._fields)) for at, kind in kinds)

@@ -30,7 +30,7 @@ class Support(NamedTuple):
     logging: LoggingPolicy | None = None
 
     @classmethod
-    def of(cls, data: Dataset, codec: Codec) -> "Support":
+    def of(cls, data: Dataset, codec: Codec) -> Support:
         if codec.states and codec.discrete:
             pairs, times = np.unique(_pairs(codec, data.observations, data.actions), return_counts=True)
             return cls(pairs[times >= FEWEST], np.zeros(()))
@@ -41,7 +41,7 @@ class Support(NamedTuple):
         return cls.of_states(data, codec)._replace(logging=fitted.models[0])
 
     @classmethod
-    def of_states(cls, data: Dataset, codec: Codec) -> "Support":
+    def of_states(cls, data: Dataset, codec: Codec) -> Support:
         if codec.states:
             return cls(np.unique(data.observations), np.zeros(()), np.zeros(0))
         every = covariates.points(codec, data.observations)
@@ -84,7 +84,7 @@ class Support(NamedTuple):
         return own | {f"logging/{name}": part for name, part in logging.items()}
 
     @classmethod
-    def restore(cls, stored: Arrays) -> "Support":
+    def restore(cls, stored: Arrays) -> Support:
         logging = {name.removeprefix("logging/"): part for name, part in stored.items() if name.startswith("logging/")}
         model = logging_policy.restore(logging) if logging else None
         return cls(stored["centres"], stored["radius"], stored.get("ranges"), model)

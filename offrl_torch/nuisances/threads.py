@@ -9,20 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from itertools import islice
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from threadpoolctl import ThreadpoolController
 
 THREADED_ROWS = 20_000
-Result = TypeVar("Result")
 
 
 def one_thread(api: Literal["blas", "openmp"]) -> AbstractContextManager[Any]:
     return _pools("sklearn.ensemble" in sys.modules).limit(limits=1, user_api=api)
 
 
-def each(function: Callable[[Any], Result], items: Iterable[Any], rows: int) -> Iterator[Result]:
+def each[Result](function: Callable[[Any], Result], items: Iterable[Any], rows: int) -> Iterator[Result]:
     """`map`. With many rows, on as many items at a time as PyTorch has threads. Later ones wait to be asked for."""
     count, waiting = torch.get_num_threads() if rows >= THREADED_ROWS else 1, iter(items)
     while some := list(islice(waiting, count)):

@@ -63,7 +63,8 @@ class BestBehaviour(Behaviour):
         problem, rows = networks.problem, self.rows
         below = np.resize(shortfalls(problem.data, problem.codec.without_clock()), len(rows))
         self.each = np.exp(-below)
-        self.rows = rows[np.searchsorted(self.each.cumsum() / self.each.mean(), np.arange(len(rows)) + 0.5)]
+        resampled = np.searchsorted(self.each.cumsum() / self.each.mean(), np.arange(len(rows)) + 0.5)
+        self.rows = rows[torch.from_numpy(resampled)]
         self.start_rows = self.rows
         self.table = torch.zeros(len(self.packed), 2, device=rows.device)
         self.table[rows] = torch.from_numpy(np.stack([self.each, below], 1)).to(self.table)

@@ -30,7 +30,7 @@ class Schedule(NamedTuple):
     steps: int
 
     @classmethod
-    def of(cls, run: Run, rounds: int, earliest: int, absorb: bool) -> "Schedule":
+    def of(cls, run: Run, rounds: int, earliest: int, absorb: bool) -> Schedule:
         """With `absorb`, updates that would not fill a round go to cloning."""
         updates = max(run.steps - earliest, 1)
         rounds = min(rounds, math.ceil(updates / 2))

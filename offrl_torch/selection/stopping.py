@@ -48,7 +48,7 @@ def best_checkpoint(
 
     try:
         trainer.fit(out=out, resume=out is not None, progress=False, hooks=Hooks(updated=updated))
-    except (_Stop, DivergedError):
+    except _Stop, DivergedError:
         if not scores:
             raise
     return chosen_among(policies[_best(scores)], points)

@@ -47,7 +47,7 @@ class EvaluationObjective(Objective):
     more_layers: tuple[Layer, ...] = ()  # of fixed features, which join the last layers
     damping = DenseBasis.damping
 
-    def closed_form(self, fit: "PolicyEvaluation") -> Value:
+    def closed_form(self, fit: PolicyEvaluation) -> Value:
         """From the fit's `solutions`, which are LSTDQ's. A mixture is worth the mean of its members."""
         return float(np.mean([solution.value for solution in fit.solutions])), {}
 
@@ -65,7 +65,7 @@ class EvaluationObjective(Objective):
     def descend(self, run: Run) -> None:
         run.update(self.update, run.steps)
 
-    def from_networks(self, fit: "NetworkEvaluation") -> Value:
+    def from_networks(self, fit: NetworkEvaluation) -> Value:
         return self.closed_form(fit)
 
 

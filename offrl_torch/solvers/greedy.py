@@ -57,7 +57,7 @@ class GreedyObjective(Objective):
         """Makes any state that `loss` needs, and returns the networks that are trained with the critic."""
         return []
 
-    def loss(self, solver: "NetworkGreedy", batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:
+    def loss(self, solver: NetworkGreedy, batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:
         """From the critic's values of the batch. With it comes what to log."""
         raise NotImplementedError
 
@@ -65,7 +65,7 @@ class GreedyObjective(Objective):
         """What the policy maximises, at the given actions or else at every discrete one."""
         return critic.choices(observations) if actions is None else critic(observations, actions)
 
-    def curves(self, solver: "NetworkGreedy") -> dict[str, float]:
+    def curves(self, solver: NetworkGreedy) -> dict[str, float]:
         return {}
 
 

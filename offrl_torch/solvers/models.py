@@ -33,7 +33,7 @@ class Transition(NamedTuple):
     disagreement: Tensor  # of the members on the next observation, over its mean in the logs
     novelty: Tensor  # of the next observation: about 0 where the logs go, and rising as log odds beyond
     alternatives: Tensor  # (E, B, O): each member's next observation, with the same noise
-    features: Tensor  # (E, B, W): each member's last hidden layer
+    last_layer: Tensor  # (E, B, W): each member's features
 
 
 class Models:

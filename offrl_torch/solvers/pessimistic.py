@@ -47,10 +47,10 @@ class CriticObjective(Objective):
         """With model backups, what a rollout's step is charged."""
         raise NotImplementedError
 
-    def build(self, solver: "NetworkCritic") -> None:
+    def build(self, solver: NetworkCritic) -> None:
         """Makes any state that `loss` needs."""
 
-    def loss(self, solver: "NetworkCritic", batch: Batch) -> tuple[Tensor, Metrics]:
+    def loss(self, solver: NetworkCritic, batch: Batch) -> tuple[Tensor, Metrics]:
         """Of the critic and the auxiliary network together, with what to log."""
         raise NotImplementedError
 

@@ -76,7 +76,7 @@ class RolloutCritic:
         self.typical = kept("typical_value", value=self.logged_value)
         self.end_rate = kept("end_rate", value=float(self.problem.data.terminations.mean()))
 
-    def fit(self) -> "RolloutCritic":
+    def fit(self) -> RolloutCritic:
         run, end = self.run, self.run.done + ROLLOUT
         run.update(self.roll_out, ROLLOUT, total=ROLLOUT * self.policy.count)
         if not run.replaying and run.done == end:
@@ -177,6 +177,7 @@ class RolloutCritic:
         if self.policy.round >= self.policy.warm_up:
             self.multiplier.mul_((MULTIPLIER_RATE * excess).exp()).clamp_(LEAST_MULTIPLIER, 1)
 
+    @torch.no_grad()
     def _curves(self) -> dict[str, float]:
         packed, scale = self.problem.packed, self.problem.units.scale
         return {

@@ -40,10 +40,10 @@ class ShiftBudget(Penalty):
         self.root.copy_(count**0.5 * whitener(torch.cat([own, every], 1) - self.centre, count))
 
     def charge(self, states: Tensor, actions: Tensor, step: Transition, unit: Tensor, values: Values) -> Tensor:
-        return unit * (SHARE * self._shifts(step.features) / (2 * self.settings.shift_budget)).clamp(0, LOST)
+        return unit * (SHARE * self._shifts(step.last_layer) / (2 * self.settings.shift_budget)).clamp(0, LOST)
 
     def observe(self, step: Transition) -> None:
-        self.visited += (step.features - self.centre).mean(1, keepdim=True) / ROLLOUT
+        self.visited += (step.last_layer - self.centre).mean(1, keepdim=True) / ROLLOUT
 
     def over_budget(self, disagreement: Tensor) -> Tensor:
         self.mean.lerp_(self.visited @ self.root, AVERAGING)
@@ -55,7 +55,9 @@ class ShiftBudget(Penalty):
         return {"weights/shift": float(self._shift())}
 
     def weights(self, observations: Any, actions: ArrayLike) -> np.ndarray:
-        shifts = at_pairs(self.problem, lambda *pairs: self._shifts(self.models.features(*pairs)), observations, actions)
+        shifts = at_pairs(
+            self.problem, lambda *pairs: self._shifts(self.models.features(*pairs)), observations, actions
+        )
         return np.clip(1 + shifts, 0, self.settings.weight_cap)
 
     def _shifts(self, features: Tensor) -> Tensor:

@@ -126,7 +126,9 @@ class GivenBehaviour(Behaviour):
 
     def __init__(self, networks: Networks, reference: Target) -> None:
         super().__init__(networks)
-        self.given = TargetPolicy(reference, self.packed.layout.states(), networks.problem.codec, networks.problem.device)
+        self.given = TargetPolicy(
+            reference, self.packed.layout.states(), networks.problem.codec, networks.problem.device
+        )
 
     def own(self, batch: Batch) -> Batch:
         return batch._replace(actions=self.given.draw(batch.rows)[0])

@@ -36,6 +36,7 @@ from offrl_torch.trainers.fqi import GreedyBackup
 REFRESHES = 60  # of a network's covariance, in a run
 LARGEST_PUSH = 0.025  # caps the mean weight of relative pessimism. On small data more would pin the policy to the logs
 COVARIANCE_ROWS = 16_384
+BONUS_WEIGHT = 3.0
 
 
 class PEVISettings(GreedySettings, BackupSettings, DisagreementSettings):
@@ -85,12 +86,9 @@ class PessimisticBackup(GreedyBackup):
         return []
 
     def scores(self, critic: Critic, observations: Tensor, actions: Tensor | None) -> Tensor:
-        """The bonus counts less its mean in the logs, or it would be a cost of staying alive."""
-        values, excess = (
-            super().scores(critic, observations, actions),
-            self.bonus(observations, actions) - self.bonus.mean,
-        )
-        return values - self.beta / self.problem.units.scale * excess
+        """The bonus counts beyond its mean in the logs, or it would be a cost of staying alive."""
+        excess = (self.bonus(observations, actions) - self.bonus.mean).clamp(min=0)
+        return super().scores(critic, observations, actions) - self.beta / self.problem.units.scale * excess
 
     def loss(self, solver: NetworkGreedy, batch: Batch, values: Tensor) -> tuple[Tensor, Metrics]:
         """FQI's regression on the penalised backups, plus relative pessimism weighted by the bonus (as in PBRL).
@@ -123,7 +121,7 @@ class FixedBonus:
 
 
 class ModelBonus(Penalty):
-    """φ is the models' last hidden layer. Unlike a critic's, it must tell apart actions that lead to different states."""
+    """φ is the models' last hidden layer. Unlike a critic's, it must tell apart actions with different effects."""
 
     def build(self, networks: Networks, policy: RolloutActor, **options: Any) -> Models:
         models, keep, device = super().build(networks, policy), networks.run.keep, networks.problem.device
@@ -138,7 +136,7 @@ class ModelBonus(Penalty):
         self.mean.copy_(self._bonuses(self.models.features(behaviour.observations, behaviour.actions)).mean())
 
     def charge(self, states: Tensor, actions: Tensor, step: Transition, unit: Tensor, values: Values) -> Tensor:
-        return unit * (self._bonuses(step.features) / self.mean - 1).clamp(0, LOST)
+        return BONUS_WEIGHT * unit * (self._bonuses(step.last_layer) / self.mean - 1).clamp(0, LOST)
 
     def at(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return at_pairs(self.problem, lambda *pairs: self._bonuses(self.models.features(*pairs)), observations, actions)

@@ -1,4 +1,4 @@
-"""PSPI with model backups."""
+"""The learners whose critics learn from a model's rollouts."""
 
 import dataclasses
 import signal
@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
-from tasks import SMALL, detour, detour_progress, log_linear_quadratic, one_step, same_weights, state
+from tasks import SMALL, detour, detour_progress, log_linear_quadratic, log_mdp, one_step, same_weights, state
 
 import offrl_torch as offrl
 from offrl_torch.engine.run import Hooks
-from offrl_torch.envs import LinearQuadratic
+from offrl_torch.envs import LinearQuadratic, random_mdp
 from offrl_torch.objectives.bellman import generalised_advantages
 
 MODEL = {**SMALL, "backups": "model", "holdout": 0, "compile": False}
@@ -24,9 +24,22 @@ def transitions(states, actions, rewards, following, ends=None):
     return offrl.Dataset.from_arrays(states, actions, rewards, following, ends, ~ends, action_space=UNIT)
 
 
-def fitted(data, steps, **settings):
-    trainer = offrl.PSPI(data, **MODEL | settings)
-    return trainer.fit(steps), trainer
+def learner(data, name="PSPI", **settings):
+    settings = MODEL | settings
+    if name == "ModelBased":  # which has no other backups
+        del settings["backups"]
+    return getattr(offrl, name)(data, **settings)
+
+
+def fitted(data, steps, name="PSPI", **settings):
+    return (trainer := learner(data, name, **settings)).fit(steps), trainer
+
+
+def lure():
+    """Larger actions pay more, and none above −0.3 was logged."""
+    rng = np.random.default_rng(0)
+    states, actions = rng.normal(size=(8000, 1)), rng.uniform(-1, -0.3, (8000, 1))
+    return transitions(states, actions, actions[:, 0], 0.8 * states + 0.5 * np.sin(4 * actions))
 
 
 def imagined(trainer, states, actions):
@@ -55,8 +68,9 @@ def test_auto_takes_a_model_for_large_logs_of_continuous_control_only():
     others = log_linear_quadratic(199), doses, wide, detour(True, episodes=11_000)
     assert [offrl.PSPI(data).settings.backups for data in (large, *others)] == ["model", *["logged"] * 4]
     assert (offrl.PSPI(large).settings.eta, offrl.PSPI(large, backups="logged").settings.eta) == (3, 0.08)
-    with pytest.raises(ValueError, match="continuous actions"):
-        offrl.PSPI(detour(True), backups="model")
+    assert [getattr(offrl, name)(large).settings.backups for name in ("PEVI", "BiLevel")] == ["model"] * 2
+    with pytest.raises(ValueError, match="needs a network"):
+        offrl.PSPI(large, net="linear", backups="model")
 
 
 def test_it_finds_the_linear_quadratic_optimum_and_its_values():
@@ -101,13 +115,69 @@ def test_a_gap_in_the_logs_is_novel_and_their_tails_are_not():
 
 
 def test_the_disagreement_keeps_to_its_budget_where_unlogged_actions_lure():
-    rng = np.random.default_rng(0)
-    states, actions = rng.normal(size=(8000, 1)), rng.uniform(-1, -0.3, (8000, 1))
-    data = transitions(states, actions, actions[:, 0], 0.8 * states + 0.5 * np.sin(4 * actions))
+    states = (data := lure()).observations
     (policy, careful), (_, greedy) = (fitted(data, 3000, gamma=0.8, beta=beta, start="logged") for beta in (20, 0))
     assert -0.65 < policy.act(states).mean() < -0.3  # better than the logs' mean, and inside their range
     within, beyond = (each.run.result.more_curves()["model/disagreement"] for each in (careful, greedy))
     assert within < 1.2 * careful.settings.disagreement_budget < beyond / 2
+
+
+@pytest.mark.parametrize(("name", "weight"), [("PEVI", "beta"), ("BiLevel", "beta"), ("ModelBased", "caution")])
+def test_pessimism_alone_keeps_the_others_from_the_lure(name, weight):
+    careful, greedy = (fitted(lure(), 2000, name, gamma=0.8, **off)[0] for off in ({}, {weight: 0}))
+    assert -0.65 < careful.act(lure().observations).mean() < -0.15 < greedy.act(lure().observations).mean() - 0.15
+
+
+def test_pevis_bonus_is_the_ellipse_of_the_models_features_and_sees_unlogged_actions():
+    trainer, states = fitted(data := lure(), 1000, "PEVI")[1], np.zeros((2, 1))
+    models, codec, actions = trainer.run.result.evaluation.models, trainer.problem.codec, np.array([[-0.6], [0.5]])
+
+    def features(observations, actions):
+        encoded = codec.encode_observations(observations), codec.encode_actions(actions)
+        found = models.features(*(torch.from_numpy(part).float() for part in encoded)).detach().double().numpy()
+        return np.pad(found, ((0, 0), (0, 0), (0, 1)), constant_values=1)
+
+    logged, asked = features(data.observations, data.actions), features(states, actions)
+    covariance = logged.mT @ logged + np.eye(logged.shape[-1])
+    exact = np.sqrt((asked.mT * np.linalg.solve(covariance, asked.mT)).sum(1)).mean(0)
+    inside, outside = trainer.bonus(states, actions)
+    assert outside / inside == pytest.approx(exact[1] / exact[0], rel=0.01)
+    assert outside > 5 * inside
+
+
+def test_the_shift_budget_binds_and_its_weights_turn_the_logs_into_the_policys_actions():
+    rng = np.random.default_rng(0)
+    states, actions = rng.normal(size=(8000, 1)), rng.normal(-0.3, 0.2, (8000, 1)).clip(-1, 1)
+    data, moves = transitions(states, actions, actions[:, 0], rng.normal(size=(8000, 1))), []
+    for budget in (0.2, 1.0):
+        policy, trainer = fitted(data, 4000, "BiLevel", gamma=0.5, start="logged", shift_budget=budget)
+        moves.append(policy.act(states).mean() + 0.3)
+        shift = np.expm1((moves[-1] / 0.2) ** 2) / 2  # half the χ² divergence of two Gaussians of one width
+        assert shift == pytest.approx(budget, rel=0.5)
+        weighted = np.average(actions[:, 0], weights=trainer.weights(states, actions))
+        assert weighted + 0.3 == pytest.approx(moves[-1], rel=0.25)
+
+
+def test_the_relative_objective_trusts_its_reference_where_the_absolute_one_retreats():
+    data = lure()
+    reference = offrl.BC(dataclasses.replace(data, actions=0 * data.actions + 0.5), **SMALL).fit(300)
+    policy = fitted(data, 1500, "ModelBased", gamma=0.8, objective="relative", reference=reference)[0]
+    assert policy.act(data.observations).mean() == pytest.approx(0.5, abs=0.15)
+
+
+@pytest.mark.parametrize("name", ["PSPI", "ModelBased"])
+def test_discrete_states_and_actions_reach_the_exact_optimum(name):
+    mdp, uniform = random_mdp(seed=3), np.full((6, 3), 1 / 3)
+    policy = fitted(log_mdp(mdp, uniform, 4000), 2000, name, gamma=0.9, net="mlp")[0]
+    best, logged = mdp.value(mdp.optimal_policy(0.9), 0.9), mdp.value(uniform, 0.9)
+    assert mdp.value(policy.probs(np.arange(6)), 0.9) > best - 0.05 * (best - logged)
+
+
+def test_images_need_no_matrix_of_their_pixels():
+    images = np.random.default_rng(0).integers(256, size=(40, 24, 24), dtype=np.uint8)
+    policy, trainer = fitted(one_step(np.arange(40) % 2, np.arange(40.0), images), 100, "ModelBased", batch_size=8)
+    assert policy.act(images[0]) in (0, 1)
+    assert state(trainer)["model_noise"].shape == (24 * 24,)
 
 
 def test_the_pessimistic_backup_by_hand():
@@ -126,7 +196,9 @@ def test_the_pessimistic_backup_by_hand():
     )
     share = (1 - 0.9 * 0.99) * (8 + 2)  # one step's, of the value above the floor
     expected = [10, 10 - 0.25 - (0.25 * 2 + 2) * share, 5.5 - 2 * 0.5 * (5 - 1), -2 - 0.25 * 20 * share - 2 * 5]
-    assert critic._backups(torch.full((4, 1), 8.0), step)[1].tolist() == pytest.approx(expected, abs=1e-4)
+    assert critic._backups(torch.full((4, 1), 8.0), ones[:, None], step)[1].tolist() == pytest.approx(
+        expected, abs=1e-4
+    )
 
 
 def test_it_takes_the_detour_in_any_units():
@@ -155,6 +227,17 @@ def test_it_resumes_in_every_phase(stop, tmp_path):
     np.testing.assert_allclose(policy.answers(data.observations)[..., 1], 0.2, atol=1e-5)
 
 
+@pytest.mark.parametrize("stop", [90, 115, 200])
+@pytest.mark.parametrize("name", ["PEVI", "BiLevel", "ModelBased"])
+def test_the_others_resume_with_their_penalties(name, stop, tmp_path):
+    data = detour(False, episodes=100)
+    interrupt = Hooks(updated=lambda done: done == stop and signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        learner(data, name).fit(320, out=tmp_path, hooks=interrupt)
+    (resumed := learner(data, name)).fit(320, out=tmp_path, resume=True)
+    assert same_weights(resumed, fitted(data, 320, name)[1])
+
+
 def test_more_steps_are_more_rounds_with_the_same_models(tmp_path):
     data = detour(False, episodes=100)
     (short := offrl.PSPI(data, **MODEL)).fit(200, out=tmp_path)
@@ -177,8 +260,9 @@ def test_one_transition_is_enough_to_run(steps, ends):
     assert UNIT.contains(fitted(data, steps)[0].act(np.ones(2)))
 
 
-def test_every_update_can_be_traced(monkeypatch):
+@pytest.mark.parametrize("name", ["PSPI", "PEVI", "BiLevel", "ModelBased"])
+def test_every_update_can_be_traced(monkeypatch, name):
     monkeypatch.setattr("torch._inductor.compile", lambda graph, *others: graph)
     data = detour(False, episodes=100)
-    traced, plain = (fitted(data, 150, compile=compile, precision="fp32")[0] for compile in (True, False))
+    traced, plain = (fitted(data, 150, name, compile=compile, precision="fp32")[0] for compile in (True, False))
     np.testing.assert_allclose(traced.act(data.observations), plain.act(data.observations), atol=0.01)

@@ -111,7 +111,7 @@ def test_one_catastrophe_in_the_logs_does_not_stall_learning_elsewhere():
     states, actions = np.arange(10_000) % 10, (np.random.default_rng(0).random(10_000) < 0.2) * 1
     chain = states, actions, 0.1 * actions, (states + 1) % 10, states == 9, states < 0
     cliff = 11, 0, -100, 12, False, True
-    data = offrl.Dataset.from_arrays(*map(np.append, chain, cliff))
+    data = offrl.Dataset.from_arrays(*map(np.append, chain, cliff, strict=True))
     assert offrl.PSPI(data, holdout=0).fit().act(np.arange(10)).tolist() == [1] * 10
 
 
