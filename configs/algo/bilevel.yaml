@@ -1,7 +1,7 @@
 trainer: BiLevel
 backups: auto
 beta: {default: 0.5, neural_continuous: 20, model_backups: 20}
-shift_budget: {default: 2, model_backups: 10}
+shift_budget: 2
 eta: {default: 0.15, discrete: 0.5, neural_continuous: 0.06, model_backups: 3}
 rounds: {default: 30, tabular: 200}
 start: {default: logged, neural_continuous: best}

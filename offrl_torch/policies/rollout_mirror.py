@@ -97,7 +97,8 @@ class RolloutActor(NetworkPolicy):
         (samples, metrics), eta = self.evaluation.fit_minibatch(), self.step_size
         pi, acted = self.at(samples.observations), self.about(samples.acted)
         ratios = (pi.log_prob(samples.actions) - acted.log_prob(samples.actions)).clamp(max=math.log(5)).exp()
-        kl = pi.kl(acted) + eta * (self.settings.regularisation + samples.pulls) * pi.kl(type(pi)(*samples.clone))
+        clone = type(pi)(*samples.clone)
+        kl = pi.kl(acted) + eta * (self.settings.regularisation + samples.pulls) * pi.kl(clone)
         loss = mirror_step_loss(ratios * samples.advantages, kl, eta)
         if not self.problem.discrete:  # keeps tanh alive
             loss = loss + 0.01 * eta * (pi.mean.abs().clamp(max=1 - 1e-6).atanh() - 2).clamp(min=0).square().mean()

@@ -14,8 +14,7 @@ from offrl_torch.solvers.models import SAMPLE, Models, Transition
 from offrl_torch.solvers.penalties import LOST, Penalty, Values, at_pairs, whitener
 
 AVERAGING = 0.25  # the weight of the latest round, in the rollouts' mean features
-RIDGE = 1.0
-SHARE = 0.5
+WEIGHT = 0.5  # the mean charge at the budget, which is then that of the other methods at theirs
 
 
 class ShiftBudget(Penalty):
@@ -34,13 +33,13 @@ class ShiftBudget(Penalty):
 
     def calibrate(self, behaviour: Batch) -> None:
         """The best episodes set the centre, so that cloning them is no shift. All the logs count as cover."""
-        logs, count = self.problem.packed.spread(self.problem.packed.rows, SAMPLE), len(self.problem.data) / RIDGE
+        logs, count = self.problem.packed.spread(self.problem.packed.rows, SAMPLE), len(self.problem.data)
         own, every = (self.models.features(batch.observations, batch.actions) for batch in (behaviour, logs))
         self.centre.copy_(own.mean(1, keepdim=True))
         self.root.copy_(count**0.5 * whitener(torch.cat([own, every], 1) - self.centre, count))
 
     def charge(self, states: Tensor, actions: Tensor, step: Transition, unit: Tensor, values: Values) -> Tensor:
-        return unit * (SHARE * self._shifts(step.last_layer) / (2 * self.settings.shift_budget)).clamp(0, LOST)
+        return unit * (WEIGHT * self._shifts(step.last_layer) / (2 * self.settings.shift_budget)).clamp(0, LOST)
 
     def observe(self, step: Transition) -> None:
         self.visited += (step.last_layer - self.centre).mean(1, keepdim=True) / ROLLOUT

@@ -30,7 +30,6 @@ from offrl_torch.trainers.model_estimator import ModelSettings
 
 TABLE_ROUNDS = 100
 BETA_PER_CAUTION = 10
-SPREADS, MIX = 1.0, 0.0
 
 
 class ModelBasedSettings(ModelSettings, LearnerSettings, DisagreementSettings):
@@ -102,8 +101,9 @@ class WorstModel(PolicyObjective):
 
 
 class WorstBackup(Penalty):
-    """`caution` standard deviations of the members' backups.
+    """`caution` standard deviations of the members' backups, over √H: H steps' errors add in quadrature.
 
+    The critic may be flat where it was never fitted, so the members' disagreement on the next observation counts too.
     For the relative objective the worst model is right about the reference's own actions (Petrik et al., 2016), since
     an error there would cost both policies alike.
     """
@@ -113,8 +113,8 @@ class WorstBackup(Penalty):
 
     def charge(self, states: Tensor, actions: Tensor, step: Transition, unit: Tensor, values: Values) -> Tensor:
         following = values(step.alternatives.flatten(0, 1)).view(self.models.members, -1, 1)
-        charges = SPREADS * self.settings.caution * step.continuing * step.in_horizon * disagreement(following)
-        charges = charges + MIX * super().charge(states, actions, step, unit, values)
+        spread = self.problem.effective_horizon**-0.5 * step.continuing * step.in_horizon * disagreement(following)
+        charges = self.settings.caution * spread + super().charge(states, actions, step, unit, values)
         if self.settings.objective == "absolute":
             return charges
         own, theirs = self.policy.at(states), self.policy.about(self.policy.clone(states)[0])

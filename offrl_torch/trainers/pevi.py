@@ -36,7 +36,7 @@ from offrl_torch.trainers.fqi import GreedyBackup
 REFRESHES = 60  # of a network's covariance, in a run
 LARGEST_PUSH = 0.025  # caps the mean weight of relative pessimism. On small data more would pin the policy to the logs
 COVARIANCE_ROWS = 16_384
-BONUS_WEIGHT = 3.0
+BONUS_WEIGHT = 3.0  # in rollouts, against the other methods' disagreement, which grows faster outside the logs
 
 
 class PEVISettings(GreedySettings, BackupSettings, DisagreementSettings):

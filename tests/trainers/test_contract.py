@@ -38,11 +38,11 @@ def learner(name, data, **settings):
 @every_learner
 @both_actions
 def test_it_takes_the_detour_unless_it_clones(name, discrete):
-    progress = detour_progress(learner(name, detour(discrete)).fit(600))
+    progress = detour_progress(learner(name, detour(discrete)).fit(1500 if name == "ModelBased" else 600))
     if name == "BC":
         assert progress == pytest.approx(-1 if discrete else -0.18, abs=0.07)
     else:
-        regularised = name in ("ModelBased", "PEVI") and not discrete  # their defaults hold an actor near the logs
+        regularised = name == "PEVI" and not discrete  # its defaults hold an actor near the logs
         assert (progress > (0.25 if regularised else 0.5)).all()
 
 

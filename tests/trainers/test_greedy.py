@@ -210,7 +210,8 @@ def test_a_networks_bonus_is_larger_on_actions_that_the_data_lack(discrete):
 def test_regularisation_keeps_an_actor_near_the_logs(name):
     actions = np.random.default_rng(0).uniform(-1, 1, 2000)
     data = one_step(actions, actions, np.zeros((2000, 1)))
+    settings = SMALL | ({"objective": "relative", "steps": 1200} if name == "ModelBased" else {"steps": 400})
     free, held = (
-        getattr(offrl, name)(data, regularisation=weight, **SMALL).fit(400).act(np.zeros(1))[0] for weight in (0, 10)
+        getattr(offrl, name)(data, regularisation=weight, **settings).fit().act(np.zeros(1))[0] for weight in (0, 10)
     )
     assert abs(held) < 0.2 < 0.5 < free

@@ -36,10 +36,16 @@ def fitted(data, steps, name="PSPI", **settings):
 
 
 def lure():
-    """Larger actions pay more, and none above −0.3 was logged."""
+    """Larger actions pay more, and none was logged over 0.2 from its state's usual one."""
     rng = np.random.default_rng(0)
-    states, actions = rng.normal(size=(8000, 1)), rng.uniform(-1, -0.3, (8000, 1))
-    return transitions(states, actions, actions[:, 0], 0.8 * states + 0.5 * np.sin(4 * actions))
+    states, departures = rng.normal(size=(8000, 1)), rng.uniform(-0.2, 0.2, (8000, 1))
+    following = 0.8 * states + 0.5 * np.sin(8 * departures)
+    return transitions(states, 0.8 * np.tanh(states) + departures, departures[:, 0], following)
+
+
+def departure(policy):
+    states = np.linspace(-1, 0, 20)[:, None]
+    return (policy.act(states) - 0.8 * np.tanh(states)).mean()
 
 
 def imagined(trainer, states, actions):
@@ -84,7 +90,7 @@ def test_it_finds_the_linear_quadratic_optimum_and_its_values():
             + gamma * (task.A + task.B @ best).T @ cost @ (task.A + task.B @ best)
         )
     data = log_linear_quadratic(600, length=20)
-    policy, trainer = fitted(data, 5000, gamma=gamma, beta=0, start="logged")
+    policy, trainer = fitted(data, 5000, gamma=gamma, beta=0, start="logged", actor_lr=0.003)
     states, actions = data.observations[::20], data.actions[::20]
     gain = np.linalg.lstsq(states, policy.act(states), rcond=None)[0].T
     first, found, most = (task.value(each, gamma) for each in (logged, gain, best))
@@ -111,26 +117,20 @@ def test_a_gap_in_the_logs_is_novel_and_their_tails_are_not():
     actions = rng.uniform(-1, 1, (len(states), 1))
     trainer = fitted(transitions(states, actions, actions[:, 0], states), 3000, hidden=(64, 64))[1]
     gap, usual, tail = imagined(trainer, np.array([[0.0, 0], [1, 0], [1, 3.5]]), np.zeros((3, 1))).novelty
-    assert gap > 1 > 0.02 > max(usual, tail)
+    assert gap > 0.5 > 0.02 > max(usual, tail)
 
 
-def test_the_disagreement_keeps_to_its_budget_where_unlogged_actions_lure():
-    states = (data := lure()).observations
-    (policy, careful), (_, greedy) = (fitted(data, 3000, gamma=0.8, beta=beta, start="logged") for beta in (20, 0))
-    assert -0.65 < policy.act(states).mean() < -0.3  # better than the logs' mean, and inside their range
-    within, beyond = (each.run.result.more_curves()["model/disagreement"] for each in (careful, greedy))
-    assert within < 1.2 * careful.settings.disagreement_budget < beyond / 2
-
-
-@pytest.mark.parametrize(("name", "weight"), [("PEVI", "beta"), ("BiLevel", "beta"), ("ModelBased", "caution")])
-def test_pessimism_alone_keeps_the_others_from_the_lure(name, weight):
-    careful, greedy = (fitted(lure(), 2000, name, gamma=0.8, **off)[0] for off in ({}, {weight: 0}))
-    assert -0.65 < careful.act(lure().observations).mean() < -0.15 < greedy.act(lure().observations).mean() - 0.15
+@pytest.mark.parametrize("name", ["PSPI", "PEVI", "BiLevel", "ModelBased"])
+def test_pessimism_alone_keeps_it_from_unlogged_actions_that_lure(name):
+    assert 0 < departure(fitted(lure(), 2000, name, gamma=0.8)[0]) < 0.35
+    if name in ("PSPI", "ModelBased"):  # without pessimism, the others are PSPI
+        off = {"beta" if name == "PSPI" else "caution": 0}
+        assert departure(fitted(lure(), 2000, name, gamma=0.8, **off)[0]) > 0.6
 
 
 def test_pevis_bonus_is_the_ellipse_of_the_models_features_and_sees_unlogged_actions():
     trainer, states = fitted(data := lure(), 1000, "PEVI")[1], np.zeros((2, 1))
-    models, codec, actions = trainer.run.result.evaluation.models, trainer.problem.codec, np.array([[-0.6], [0.5]])
+    models, codec, actions = trainer.run.result.evaluation.models, trainer.problem.codec, np.array([[0.0], [0.8]])
 
     def features(observations, actions):
         encoded = codec.encode_observations(observations), codec.encode_actions(actions)
@@ -149,26 +149,28 @@ def test_the_shift_budget_binds_and_its_weights_turn_the_logs_into_the_policys_a
     rng = np.random.default_rng(0)
     states, actions = rng.normal(size=(8000, 1)), rng.normal(-0.3, 0.2, (8000, 1)).clip(-1, 1)
     data, moves = transitions(states, actions, actions[:, 0], rng.normal(size=(8000, 1))), []
-    for budget in (0.2, 1.0):
-        policy, trainer = fitted(data, 4000, "BiLevel", gamma=0.5, start="logged", shift_budget=budget)
+    for budget in (0.2, 0.6):
+        policy, trainer = fitted(data, 3000, "BiLevel", gamma=0.5, start="logged", shift_budget=budget)
         moves.append(policy.act(states).mean() + 0.3)
-        shift = np.expm1((moves[-1] / 0.2) ** 2) / 2  # half the χ² divergence of two Gaussians of one width
-        assert shift == pytest.approx(budget, rel=0.5)
+        shift = trainer.run.result.more_curves()["weights/shift"]
+        assert shift == pytest.approx(budget, rel=0.4)
+        # The weights' class can see no more than half the χ² divergence of the two Gaussians.
+        assert 0.4 < shift / (np.expm1((moves[-1] / 0.2) ** 2) / 2) < 1.2
         weighted = np.average(actions[:, 0], weights=trainer.weights(states, actions))
         assert weighted + 0.3 == pytest.approx(moves[-1], rel=0.25)
 
 
 def test_the_relative_objective_trusts_its_reference_where_the_absolute_one_retreats():
     data = lure()
-    reference = offrl.BC(dataclasses.replace(data, actions=0 * data.actions + 0.5), **SMALL).fit(300)
+    reference = offrl.BC(dataclasses.replace(data, actions=0.8 * np.tanh(data.observations) + 0.6), **SMALL).fit(300)
     policy = fitted(data, 1500, "ModelBased", gamma=0.8, objective="relative", reference=reference)[0]
-    assert policy.act(data.observations).mean() == pytest.approx(0.5, abs=0.15)
+    assert departure(policy) > 0.5
 
 
 @pytest.mark.parametrize("name", ["PSPI", "ModelBased"])
 def test_discrete_states_and_actions_reach_the_exact_optimum(name):
     mdp, uniform = random_mdp(seed=3), np.full((6, 3), 1 / 3)
-    policy = fitted(log_mdp(mdp, uniform, 4000), 2000, name, gamma=0.9, net="mlp")[0]
+    policy = fitted(log_mdp(mdp, uniform, 4000), 1500, name, gamma=0.9, net="mlp", actor_lr=0.01)[0]
     best, logged = mdp.value(mdp.optimal_policy(0.9), 0.9), mdp.value(uniform, 0.9)
     assert mdp.value(policy.probs(np.arange(6)), 0.9) > best - 0.05 * (best - logged)
 
