@@ -23,13 +23,13 @@ from offrl_torch.solvers.penalties import LOST, Penalty, at_pairs
 
 # For each unit of β:
 PENALTY_COST = 0.025  # of the method's own penalty, at its largest multiplier
-NOVELTY_COST = 0.015
+NOVELTY_COST = 0.05
 DIVERGENCE_COST = 0.00075  # of a nat of divergence from the clone
 REWARD_COST = 0.05  # in standard deviations of the members' rewards
 ADDED_ENDS = 0.001  # the probability of an end that the worst model adds to an average step
 END_FACTOR = 0.5  # and how many times the predicted probability it may add to one step
 
-LEAST_MULTIPLIER, MULTIPLIER_RATE = 0.01, 0.1
+LEAST_MULTIPLIER, MULTIPLIER_RATE = 0.02, 0.1
 LIFETIME = 400  # the mean length of a rollout that nothing stops
 FROM_STARTS = 0.3  # the share of rollouts that begin where episodes did
 CRITIC_TRACE, ACTOR_TRACE = 0.98, 0.85
