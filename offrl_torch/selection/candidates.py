@@ -27,6 +27,7 @@ GRIDS: dict[str, list[Spec]] = {  # each method at its default, and with less an
     ],
     "discrete": ["pspi", *_degrees("pspi", 0.1, 5), "pevi", "bilevel"],
     "continuous": ["pspi", *_degrees("pspi", 4, 80), "pevi", "bilevel"],
+    "model backups": ["pspi", {"algo": "pspi", "backups": "logged"}, "bilevel"],
 }
 
 
@@ -38,6 +39,7 @@ class Recipe(NamedTuple):
 def grid(probe: Learner) -> list[Spec]:
     """For the function class and the actions of a learner. Cloning is there for logs that nothing improves on."""
     kind = "closed form" if probe.closed_form else "discrete" if probe.problem.discrete else "continuous"
+    kind = "model backups" if getattr(probe.settings, "backups", None) == "model" else kind
     return GRIDS[kind] + ([] if probe.features else ["bc"])
 
 

@@ -18,7 +18,8 @@ MARGIN = 0.2  # of the logged range, by which an observation may leave it
 PERTURBATION = 0.5  # of the classifier's negative examples, in standard deviations
 BLUR = 0.1  # of its positive ones, so that a model's small errors are not novel
 JITTER = 0.03  # the most noise on a model's input, in standard deviations
-UNLOGGED = 3.0  # the classifier's log odds from which a state counts as unlogged
+UNLOGGED = 4.0  # a state is novel from so many standard deviations above the logged ones' mean log odds
+LEAST_ODDS_STD = 0.5  # logs without gaps leave the classifier nothing but noise
 MISFIT = 2.0  # residuals up to this multiple of the members' spread are their error, and not noise
 MOST_CORRELATED = 512  # columns. More, as of an image, are taken as independent
 
@@ -65,6 +66,7 @@ class GaussianNext:
         self.limits = least - MARGIN * (most - least), most + MARGIN * (most - least)
         self.noise = run.keep("model_noise", torch.zeros_like(self.spread))
         self.jitter = run.keep("model_jitter", torch.zeros_like(self.centre))
+        self.odds = run.keep("logged_odds", self.centre.new_tensor([0.0, 1.0]))  # their mean and standard deviation
 
     def losses(self, batch: Batch) -> Metrics:
         """Jittered inputs teach the members to return to the set of possible states, such as a sine's and a cosine's
@@ -91,13 +93,16 @@ class GaussianNext:
         return (observations + self.dynamics.moments[0, 1:] + _times(changes, self.span)).clamp(*self.limits)
 
     def novelty(self, observations: Tensor) -> Tensor:
-        return functional.softplus(self.classifier(observations)[0, :, 0] - UNLOGGED, beta=2)
+        scores = (self.classifier(observations)[0, :, 0] - self.odds[0]) / self.odds[1]
+        return functional.softplus(scores - UNLOGGED, beta=2)
 
     def calibrate(self, held_out: Batch) -> None:
         """Rollouts get the held-out residuals' noise, with its correlations, as far as it exceeds the members' misfit.
 
         Adding the misfit too would shake the states of a deterministic system off the thin set that it can reach.
         """
+        odds = self.classifier(held_out.next_observations)
+        self.odds.copy_(torch.stack([odds.mean(), odds.std(correction=0).clamp(min=LEAST_ODDS_STD)]))
         outputs = self.dynamics.predict(held_out.observations, held_out.actions[None])[2]
         errors = (residuals := self.residuals(held_out, outputs)).mean(0)
         typical = errors.abs().median(0).values / 0.6745  # a robust standard deviation

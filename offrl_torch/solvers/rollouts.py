@@ -23,14 +23,15 @@ from offrl_torch.solvers.penalties import LOST, Penalty, at_pairs
 
 # For each unit of β:
 PENALTY_COST = 0.025  # of the method's own penalty, at its largest multiplier
-NOVELTY_COST = 0.05
+NOVELTY_COST = 0.15
 DIVERGENCE_COST = 0.00075  # of a nat of divergence from the clone
 REWARD_COST = 0.05  # in standard deviations of the members' rewards
 ADDED_ENDS = 0.001  # the probability of an end that the worst model adds to an average step
 END_FACTOR = 0.5  # and how many times the predicted probability it may add to one step
 
-LEAST_MULTIPLIER, MULTIPLIER_RATE = 0.02, 0.1
-LIFETIME = 400  # the mean length of a rollout that nothing stops
+LEAST_MULTIPLIER, MULTIPLIER_RATE = 0.01, 0.1
+LARGEST_WITH_FAILURES = 0.4  # the multiplier, else 1. Where ends lose value, keeping to the logs repeats their failures
+LIFETIME = 150  # the mean length of a rollout that nothing stops
 FROM_STARTS = 0.3  # the share of rollouts that begin where episodes did
 CRITIC_TRACE, ACTOR_TRACE = 0.98, 0.85
 OUTPUT_SCALE = 0.15  # of the critic's network, in spreads
@@ -175,7 +176,9 @@ class RolloutCritic:
         self.end_rate.lerp_(ends.mean(), 0.1)
         excess = self.penalty.over_budget(disagreement.mean()).clamp(-1, 1)
         if self.policy.round >= self.policy.warm_up:
-            self.multiplier.mul_((MULTIPLIER_RATE * excess).exp()).clamp_(LEAST_MULTIPLIER, 1)
+            self.multiplier.mul_((MULTIPLIER_RATE * excess).exp()).clamp_(
+                LEAST_MULTIPLIER, LARGEST_WITH_FAILURES if self._end_loss() > 0 else 1
+            )
 
     @torch.no_grad()
     def _curves(self) -> dict[str, float]:

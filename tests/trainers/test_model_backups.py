@@ -197,7 +197,7 @@ def test_the_pessimistic_backup_by_hand():
         novelty=torch.tensor([0, 2.0, 0, 0]),
     )
     share = (1 - 0.9 * 0.99) * (8 + 2)  # one step's, of the value above the floor
-    expected = [10, 10 - 0.25 - (0.25 * 2 + 2) * share, 5.5 - 2 * 0.5 * (5 - 1), -2 - 0.25 * 20 * share - 2 * 5]
+    expected = [10, 10 - 0.25 - (0.25 * 2 + 3 * 2) * share, 5.5 - 2 * 0.5 * (5 - 1), -2 - 0.25 * 20 * share - 2 * 5]
     assert critic._backups(torch.full((4, 1), 8.0), ones[:, None], step)[1].tolist() == pytest.approx(
         expected, abs=1e-4
     )
