@@ -52,6 +52,9 @@ class Models:
         self.best = networks.target("best_dynamics", self.dynamics.net)
         self.least_error = keep("least_model_error", torch.tensor(1e30, device=rows.device))
         self.usual = keep("logged_disagreement", torch.ones((), device=rows.device))
+        # A largest reward that recurs is a bound. Without it, a policy would seek the fit's overshoot at a goal's edge.
+        (least, most), rewards = self.dynamics.limits[:, 0], self.problem.data.rewards
+        self.largest_reward = most if (rewards == rewards.max()).sum() > 1 else 2 * most - least
         self.next = (
             CategoricalNext(self.dynamics)
             if self.dynamics.states
@@ -88,7 +91,7 @@ class Models:
 
     def step(self, observations: Tensor, actions: Tensor) -> Transition:
         """Row i follows member i modulo their number. Rewards and ends are the members' mean."""
-        codec, (centre, spread), (least, most) = self.problem.codec, self.dynamics.moments, self.dynamics.limits
+        codec, (centre, spread), least = self.problem.codec, self.dynamics.moments, self.dynamics.limits[0]
         rewards, ends, outputs = self.dynamics.head(features := self.features(observations, actions))
         alternatives = self.next.sample(observations[:, : self.size], outputs)
         rows = torch.arange(len(actions), device=actions.device)
@@ -101,7 +104,7 @@ class Models:
             in_horizon = 1 - over.float()
         matters = continuing * in_horizon  # nothing follows an end, and the members were not taught what would
         return Transition(
-            (centre[0] + spread[0] * rewards.mean(0)).clamp(least[0], 2 * most[0] - least[0]),
+            (centre[0] + spread[0] * rewards.mean(0)).clamp(least[0], self.largest_reward),
             spread[0] * disagreement(rewards[..., None]),
             continuing,
             alternatives[rows % self.members, rows],

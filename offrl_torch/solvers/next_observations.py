@@ -49,6 +49,9 @@ class CategoricalNext:
     def calibrate(self, held_out: Batch) -> None:
         pass
 
+    def noisiness(self) -> float:
+        return 1.0
+
 
 class GaussianNext:
     """The members can agree where no data are, as inside a wall that the logs never touch. So a classifier also learns
@@ -110,6 +113,10 @@ class GaussianNext:
         share = (1 - (misfit / typical.clamp(min=1e-12)).square()).clamp(min=0).sqrt()
         self.noise.copy_(_matrix_power((errors / self._stds(outputs)).clamp(-4, 4), 0.5) * share)
         self.jitter.copy_((share * typical * self.dynamics.moments[1, 1:]).clamp(max=JITTER))
+
+    def noisiness(self) -> float:
+        """The share of the residuals' variance that is noise, as a mean over the columns."""
+        return min(float(self.noise.square().sum()) / len(self.noise), 1)
 
     def _stds(self, outputs: Tensor) -> Tensor:
         return self.dynamics.gaussian(outputs)[1].mean(0).exp()

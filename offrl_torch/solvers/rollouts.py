@@ -30,7 +30,7 @@ ADDED_ENDS = 0.001  # the probability of an end that the worst model adds to an 
 END_FACTOR = 0.5  # and how many times the predicted probability it may add to one step
 
 LEAST_MULTIPLIER, MULTIPLIER_RATE = 0.01, 0.1
-LARGEST_WITH_FAILURES = 0.4  # the multiplier, else 1. Where ends lose value, keeping to the logs repeats their failures
+COMMON_ENDS, MOST_DISTRUST = 0.002, 10.0  # a rate of ends that shows the models how a behaviour fails
 LIFETIME = 150  # the mean length of a rollout that nothing stops
 FROM_STARTS = 0.3  # the share of rollouts that begin where episodes did
 CRITIC_TRACE, ACTOR_TRACE = 0.98, 0.85
@@ -74,6 +74,7 @@ class RolloutCritic:
         self.targets = kept("rollout_targets", ROLLOUT, count, 3)
         self.cursor = keep("rollout_cursor", torch.zeros(1, dtype=torch.long, device=others.device))
         self.multiplier = kept("multiplier", value=1.0)
+        self.distrust = kept("distrust", value=1.0)
         self.typical = kept("typical_value", value=self.logged_value)
         self.end_rate = kept("end_rate", value=float(self.problem.data.terminations.mean()))
 
@@ -130,6 +131,16 @@ class RolloutCritic:
         if self.models.fit(behaviour):
             with torch.no_grad():
                 self.penalty.calibrate(behaviour)
+                self.distrust.fill_(self._distrust())
+
+    def _distrust(self) -> float:
+        """Models cannot learn the margins of a behaviour that seldom failed, so the actor then stays nearer to it.
+
+        In a noisy system that record may be luck, and so counts for less.
+        """
+        weights = self.policy.behaviour.each
+        rate = self.problem.timed.terminations[weights > weights.max() / 2].mean()
+        return max(COMMON_ENDS / max(rate, COMMON_ENDS / MOST_DISTRUST), 1) ** (1 - self.models.next.noisiness())
 
     def _backups(self, states: Tensor, actions: Tensor, step: Transition) -> tuple[Tensor, Tensor, Tensor]:
         """f(s), the pessimistic backup, and the probability that the rollout has neither ended nor left the model."""
@@ -169,16 +180,16 @@ class RolloutCritic:
         traces = self.problem.gamma * goes_on[..., None] * values.new_tensor([CRITIC_TRACE, ACTOR_TRACE])
         shortfalls, advantages = generalised_advantages(errors[..., None], traces).unbind(-1)
         gap = advantages.std().clamp(min=1e-6)
-        stakes = (self.multiplier * self._at_stake(values)).maximum(self._end_loss())  # an end cannot be undone
+        stakes = (self.multiplier * self._at_stake(values)).maximum(
+            self.distrust * self._end_loss()
+        )  # an end cannot be undone
         pulls = self.penalty.beta * DIVERGENCE_COST * self._rate() * stakes / gap
         self.targets.copy_(torch.stack([values + shortfalls, (advantages - advantages.mean()) / gap, pulls], -1))
         self.typical.copy_(values.mean().clamp(min=self.logged_value))
         self.end_rate.lerp_(ends.mean(), 0.1)
         excess = self.penalty.over_budget(disagreement.mean()).clamp(-1, 1)
         if self.policy.round >= self.policy.warm_up:
-            self.multiplier.mul_((MULTIPLIER_RATE * excess).exp()).clamp_(
-                LEAST_MULTIPLIER, LARGEST_WITH_FAILURES if self._end_loss() > 0 else 1
-            )
+            self.multiplier.mul_((MULTIPLIER_RATE * excess).exp()).clamp_(LEAST_MULTIPLIER, 1)
 
     @torch.no_grad()
     def _curves(self) -> dict[str, float]:
