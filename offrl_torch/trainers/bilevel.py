@@ -1,6 +1,7 @@
 """Bi-level offline policy optimisation (Zhou, 2023): the policy maximises the value of its most pessimistic critic.
 
-For a table or a linear class that critic solves Eq 7. For networks it plays the penalised game against weights τ:
+For a table or a linear class that critic solves Eq 7. With model backups `ShiftBudget` stands for it, and other
+networks play the penalised game against weights τ:
 
     L = E_d0[q(s, π)]/H + E_μ[τ·δ − λ·(τ − t)²/2],
 

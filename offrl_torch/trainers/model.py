@@ -1,7 +1,7 @@
 """Pessimistic model-based optimisation (survey, section 4.7): the best policy against the models that fit the data.
 
 For a table those are the models within a likelihood bound. For networks they are those whose backups lie within a
-multiple of an ensemble's disagreement, pair by pair.
+multiple of an ensemble's disagreement, along the policy's rollouts.
 """
 
 import math

@@ -1,6 +1,7 @@
 """Pessimistic value iteration (survey, section 4.5): fitted Q iteration on f − β·sqrt(φᵀ·(Σφφᵀ + I)⁻¹·φ).
 
-With a network, φ is its last hidden layer. The policy is then an actor, which needs no covariance to be deployed.
+With networks, φ is the last hidden layer of the models, or with logged backups of the critic. The policy is then an
+actor, which needs no covariance to be deployed.
 """
 
 import math
@@ -41,9 +42,9 @@ BONUS_WEIGHT = 3.0  # in rollouts, against the other methods' disagreement, whic
 
 class PEVISettings(GreedySettings, BackupSettings, DisagreementSettings):
     beta: NonNegativeFloat
-    """The weight of the bonus, in standard deviations of one step's Bellman target."""
+    """The weight of the bonus, in standard deviations of one step's Bellman target. In rollouts, of every charge."""
     push: NonNegativeFloat
-    """For a network, the weight of relative pessimism on the policy's own actions, in bonuses."""
+    """For a network's logged backups, the weight of relative pessimism on the policy's own actions, in bonuses."""
 
 
 class PEVI(Learner):
@@ -58,9 +59,12 @@ class PEVI(Learner):
             self.objective.bonus.refresh()  # φ may have moved
 
     def bonus(self, observations: Any, actions: ArrayLike) -> np.ndarray:
-        """After `fit`, the bonus of each pair, in reward units. `q` less this is the pessimistic value."""
+        """After `fit`, the bonus of each pair, in reward units. `q` less this is the pessimistic value.
+
+        With model backups it is over its mean in the first iterate's episodes, and `q` is pessimistic already.
+        """
         rows, vectors, single = self.problem.codec.pairs(observations, actions)
-        bonuses = self.objective.beta * self.objective.bonus.at(rows, vectors)
+        bonuses = self.objective.unit * self.objective.bonus.at(rows, vectors)
         return bonuses[0] if single else bonuses
 
 
@@ -70,7 +74,7 @@ class PessimisticBackup(GreedyBackup):
 
     def __init__(self, problem: TrainingProblem, settings: PEVISettings) -> None:
         super().__init__(problem, settings)
-        self.beta = settings.beta * step_noise(problem.data, problem.gamma)  # in reward units
+        self.beta = self.unit = settings.beta * step_noise(problem.data, problem.gamma)  # in reward units
 
     def planner(self, basis: Basis) -> Planner:
         problem, self.bonus = self.problem, FixedBonus(basis)
@@ -78,7 +82,7 @@ class PessimisticBackup(GreedyBackup):
         return Planner(basis, problem.range, unknown, self.beta)
 
     def penalty(self) -> Penalty:
-        self.bonus = ModelBonus(self.settings.beta)
+        self.bonus, self.unit = ModelBonus(self.settings.beta), 1.0
         return self.bonus
 
     def build(self, networks: Networks, critic: Critic) -> list[nn.Module]:
@@ -139,7 +143,10 @@ class ModelBonus(Penalty):
         return BONUS_WEIGHT * unit * (self._bonuses(step.last_layer) / self.mean - 1).clamp(0, LOST)
 
     def at(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return at_pairs(self.problem, lambda *pairs: self._bonuses(self.models.features(*pairs)), observations, actions)
+        found = at_pairs(
+            self.problem, lambda *pairs: self._bonuses(self.models.features(*pairs)), observations, actions
+        )
+        return found / float(self.mean)
 
     def refresh(self) -> None:
         pass

@@ -206,6 +206,14 @@ def test_a_networks_bonus_is_larger_on_actions_that_the_data_lack(discrete):
     assert trainer.bonus(states, lacking).mean() > 3 * trainer.bonus(states, actions).mean()
 
 
+def test_pevis_networks_earn_nothing_for_staying_where_the_logs_are_dense():
+    states = np.random.default_rng(0).normal(size=(2000, 1))
+    (trainer := offrl.PEVI(one_step(np.arange(2000) % 2, states[:, 0] ** 3, states), **SMALL)).fit(20)
+    critic, observations = trainer.run.result.critic, trainer.problem.packed.sample(500).observations
+    penalties = critic.choices(observations) - trainer.objective.scores(critic, observations, None)
+    assert penalties.min() == 0 < penalties.max()
+
+
 @pytest.mark.parametrize("name", ["FQI", "ModelBased", "ATAC"])
 def test_regularisation_keeps_an_actor_near_the_logs(name):
     actions = np.random.default_rng(0).uniform(-1, 1, 2000)

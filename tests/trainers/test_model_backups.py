@@ -143,6 +143,7 @@ def test_pevis_bonus_is_the_ellipse_of_the_models_features_and_sees_unlogged_act
     inside, outside = trainer.bonus(states, actions)
     assert outside / inside == pytest.approx(exact[1] / exact[0], rel=0.01)
     assert outside > 5 * inside
+    assert trainer.bonus(data.observations, data.actions).mean() == pytest.approx(1, rel=0.2)
 
 
 def test_the_shift_budget_binds_and_its_weights_turn_the_logs_into_the_policys_actions():
@@ -180,6 +181,22 @@ def test_images_need_no_matrix_of_their_pixels():
     policy, trainer = fitted(one_step(np.arange(40) % 2, np.arange(40.0), images), 100, "ModelBased", batch_size=8)
     assert policy.act(images[0]) in (0, 1)
     assert state(trainer)["model_noise"].shape == (24 * 24,)
+
+
+def test_no_imagined_reward_exceeds_a_goals():
+    states = np.random.default_rng(0).uniform(-1, 1, (4000, 1))
+    trainer = fitted(transitions(states, 0 * states, 1.0 * (np.abs(states[:, 0]) < 0.3), states), 1000)[1]
+    rewards = trainer.problem.units.scale * imagined(trainer, 3 * states, 0 * states).rewards
+    assert (float(rewards.min()), float(rewards.max())) == pytest.approx((0, 1), abs=1e-5)
+
+
+@pytest.mark.parametrize(("ends", "noise", "distrust"), [(40, 0, 1), (2, 0, 4), (0, 0, 10), (0, 0.5**0.5, 10**0.5)])
+def test_the_actor_stays_nearer_to_a_behaviour_that_seldom_failed_unless_by_luck(ends, noise, distrust):
+    states = np.linspace(-1, 1, 4000)[:, None]
+    data = transitions(states, 0 * states, np.ones(4000), states, np.arange(4000) < ends)
+    critic = fitted(data, 1, start="logged")[1].run.result.evaluation
+    critic.models.next.noise.fill_(noise)
+    assert critic._distrust() == pytest.approx(distrust)
 
 
 def test_the_pessimistic_backup_by_hand():
