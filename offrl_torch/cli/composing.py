@@ -57,7 +57,13 @@ def file_flags(options: argparse.Namespace) -> list[str]:
 
 
 def composed(name: str, folder: Path | None, overrides: list[str], with_hydra: bool = False) -> Any:
-    """A primary config must be in the first place that Hydra searches."""
+    with _searching(name, folder) as searched:
+        return hydra.compose(name, searched + overrides, with_hydra)
+
+
+@contextmanager
+def _searching(name: str, folder: Path | None) -> Iterator[list[str]]:
+    """Starts Hydra, and gives the override for a second place to search. A primary config must be in the first."""
     first: Any
     with plain_errors():
         if folder and (folder / f"{name}.yaml").is_file():
@@ -65,8 +71,7 @@ def composed(name: str, folder: Path | None, overrides: list[str], with_hydra: b
         else:
             first, second = hydra.initialize_config_module(CONFIGS, version_base=None), f"file://{folder}"
         with first:
-            searched = [f"hydra.searchpath=[{quoted(second)}]"] if folder else []
-            return hydra.compose(name, searched + overrides, with_hydra)
+            yield [f"hydra.searchpath=[{quoted(second)}]"] if folder else []
 
 
 def compose(command: str, arguments: list[str]) -> Config:
@@ -134,11 +139,12 @@ def _set_by_files(command: str, name: str, folder: Path | None, base: Any, chose
 def multirun(name: str, arguments: list[str], folder: Path, task: Callable[[Any], None]) -> None:
     """Has Hydra's sweeper and launcher call `task` for each job. They keep their own files in `folder`."""
     quiet = ["hydra/hydra_logging=none", "hydra/job_logging=none", "hydra.output_subdir=null", "hydra.sweep.subdir=."]
-    overrides = [*arguments, *quiet, f"hydra.sweep.dir={quoted(str(folder))}"]
-    with plain_errors(), hydra.initialize_config_module(CONFIGS, version_base=None):
+    options, overrides = flags(name, arguments)
+    overrides += [*quiet, f"hydra.sweep.dir={quoted(str(folder))}"]
+    with _searching(options.config_name, options.config_dir) as searched:
         application = GlobalHydra.instance().hydra  # `hydra.main` would build a parser that Python 3.14 refuses
         assert application
-        application.multirun(name, task, overrides)
+        application.multirun(options.config_name, task, searched + overrides)
 
 
 def split(argument: str) -> tuple[str, str]:

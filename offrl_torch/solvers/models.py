@@ -19,6 +19,7 @@ from offrl_torch.solvers.next_observations import CategoricalNext, GaussianNext
 MEMBERS, LAYERS = 4, 4
 LEARNING_RATE = 0.012  # at a width of 128
 VALIDATE_EVERY, VALIDATIONS = 20, 20  # one transition in so many is held out; how often they are scored
+FEWEST_GOING_ON = 0.05  # the share of steps that count as not terminal, or the usual disagreement could be 0
 SAMPLE = 8192  # transitions behind a statistic
 
 
@@ -96,7 +97,7 @@ class Models:
         alternatives = self.next.sample(observations[:, : self.size], outputs)
         rows = torch.arange(len(actions), device=actions.device)
         novelty = self.next.novelty(alternatives[rows % self.members, rows])
-        continuing = 1 - self.dynamics.can_end * ends.sigmoid().mean(0)
+        continuing = (1 - self.dynamics.can_end * ends.sigmoid().mean(0)) * (self.dynamics.gamma > 0)
         in_horizon: Tensor | float = 1.0
         if codec.horizon:
             clock, over = next_clock(observations, codec)
@@ -128,7 +129,8 @@ class Models:
     @torch.no_grad()
     def _calibrate(self, behaviour: Batch) -> None:
         outputs = self.dynamics.head(self.features(behaviour.observations, behaviour.actions))[2]
-        self.usual.copy_((disagreement(self.next.means(outputs)) * (behaviour.discounts > 0)).mean() + 1e-9)
+        spreads = disagreement(self.next.means(outputs))
+        self.usual.copy_((spreads * (behaviour.discounts > 0)).mean().maximum(FEWEST_GOING_ON * spreads.mean()) + 1e-9)
         if (going_on := self.validation.discounts > 0).any():
             self.next.calibrate(self.packed.batch(self.validation.rows[going_on]))
 

@@ -60,7 +60,7 @@ def test_cfg_shows_the_settings_and_runs_nothing(command):
     status, shown, _ = command("train algo=pspi algo.eta=0.3 --cfg job")
     found = yaml.safe_load(shown)
     assert (status, found["gamma"], found["holdout"], found["algo"]["eta"]) == (0, 0.99, 0.2, 0.3)
-    assert found["algo"]["beta"] == {"default": 0.5, "neural_continuous": 20}
+    assert found["algo"]["beta"] == {"default": 0.5, "neural_continuous": 20, "model_backups": 20}
     assert "launcher" in yaml.safe_load(command("train --cfg=hydra")[1])["hydra"]
     assert not list(Path().iterdir())
 

@@ -90,7 +90,7 @@ def test_it_finds_the_linear_quadratic_optimum_and_its_values():
             + gamma * (task.A + task.B @ best).T @ cost @ (task.A + task.B @ best)
         )
     data = log_linear_quadratic(600, length=20)
-    policy, trainer = fitted(data, 5000, gamma=gamma, beta=0, start="logged", actor_lr=0.003)
+    policy, trainer = fitted(data, 7500, gamma=gamma, beta=0, start="logged")
     states, actions = data.observations[::20], data.actions[::20]
     gain = np.linalg.lstsq(states, policy.act(states), rcond=None)[0].T
     first, found, most = (task.value(each, gamma) for each in (logged, gain, best))
@@ -150,7 +150,7 @@ def test_the_shift_budget_binds_and_its_weights_turn_the_logs_into_the_policys_a
     rng = np.random.default_rng(0)
     states, actions = rng.normal(size=(8000, 1)), rng.normal(-0.3, 0.2, (8000, 1)).clip(-1, 1)
     data, moves = transitions(states, actions, actions[:, 0], rng.normal(size=(8000, 1))), []
-    for budget in (0.2, 0.6):
+    for budget in (0.5, 1.5):
         policy, trainer = fitted(data, 3000, "BiLevel", gamma=0.5, start="logged", shift_budget=budget)
         moves.append(policy.act(states).mean() + 0.3)
         shift = trainer.run.result.more_curves()["weights/shift"]
@@ -181,6 +181,14 @@ def test_images_need_no_matrix_of_their_pixels():
     policy, trainer = fitted(one_step(np.arange(40) % 2, np.arange(40.0), images), 100, "ModelBased", batch_size=8)
     assert policy.act(images[0]) in (0, 1)
     assert state(trainer)["model_noise"].shape == (24 * 24,)
+
+
+@pytest.mark.parametrize("name", ["PSPI", "ModelBased"])
+def test_single_decisions_have_the_values_of_their_rewards(name):
+    doses = np.random.default_rng(0).uniform(-1, 1, 2000)
+    policy, trainer = fitted(one_step(doses, -((doses - 0.4) ** 2), np.zeros((2000, 1))), 1500, name)
+    assert trainer.q(np.zeros((3, 1)), [[-0.6], [0], [0.4]]) == pytest.approx([-1, -0.16, 0], abs=0.06)
+    assert policy.act(np.zeros(1)) == pytest.approx(0.4, abs=0.1)
 
 
 def test_no_imagined_reward_exceeds_a_goals():
