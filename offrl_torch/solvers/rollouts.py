@@ -180,9 +180,8 @@ class RolloutCritic:
         traces = self.problem.gamma * goes_on[..., None] * values.new_tensor([CRITIC_TRACE, ACTOR_TRACE])
         shortfalls, advantages = generalised_advantages(errors[..., None], traces).unbind(-1)
         gap = advantages.std().clamp(min=1e-6)
-        stakes = (self.multiplier * self._at_stake(values)).maximum(
-            self.distrust * self._end_loss()
-        )  # an end cannot be undone
+        irreversible = self.distrust * self._end_loss()  # no budget lowers what an end puts at stake
+        stakes = (self.multiplier * self._at_stake(values)).maximum(irreversible)
         pulls = self.penalty.beta * DIVERGENCE_COST * self._rate() * stakes / gap
         self.targets.copy_(torch.stack([values + shortfalls, (advantages - advantages.mean()) / gap, pulls], -1))
         self.typical.copy_(values.mean().clamp(min=self.logged_value))
