@@ -84,16 +84,6 @@ class Dynamics(nn.Module):
         )
         return Step(rewards, discounts, (observations + change).clamp(least[1:], most[1:]))
 
-    def timed_step(self, observations: Tensor, actions: Tensor, codec: Codec) -> Step:
-        """`forward`, from (B, O) observations whose last column is the step if the codec has a horizon."""
-        if not codec.horizon:
-            return self(observations, actions)
-        rewards, discounts, following = self(observations[:, :-1], actions)
-        clock, over = next_clock(observations, codec)
-        cut = discounts * over
-        following = torch.cat([following, clock.expand(len(following), -1)[..., None]], -1)
-        return Step(rewards - cut * self.centre, discounts - cut, following)
-
     def predict(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each member's standardised reward, its log odds of an end, and its outputs for the next observation."""
         return self.head(self.features(observations, actions))

@@ -61,7 +61,12 @@ class Penalty:
 def whitener(features: Tensor, count: float) -> Tensor:
     """A root of (Σφφᵀ + I)⁻¹ over `count` rows, of which the (E, B, d) features are a sample."""
     features = features.cpu().double()
-    spectrum, axes = torch.linalg.eigh(features.mT @ features * count / features.shape[1])
+    return inverse_root(features.mT @ features * count / features.shape[1])
+
+
+def inverse_root(covariance: Tensor) -> Tensor:
+    """A root of (covariance + I)⁻¹, for each of a batch."""
+    spectrum, axes = torch.linalg.eigh(covariance)
     return axes * (spectrum.clamp(min=0) + 1).rsqrt()[:, None]
 
 

@@ -75,6 +75,8 @@ class WeightGame(CriticObjective):
 
     def __init__(self, problem: TrainingProblem, settings: Any, radius: float) -> None:
         super().__init__(problem, settings)
+        if not settings.beta and getattr(settings, "backups", "logged") == "logged":
+            raise ValueError("beta=0 is not valid: without model backups it must be greater than 0")
         self.radius, self.noise = radius, step_noise(problem.data, problem.gamma)
         self.occupancy_scale = problem.effective_horizon * occupancy_scale(problem.data, problem.gamma)  # τ to d_π/μ
 

@@ -14,7 +14,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from offrl_torch.base import LINEAR, Learner
-from offrl_torch.data import Batch, step_noise, with_clock
+from offrl_torch.data import Batch, Codec, step_noise
 from offrl_torch.engine import Metrics, Run, TrainingProblem
 from offrl_torch.function_classes import FunctionClass, Networks
 from offrl_torch.linear import Basis, Planner
@@ -30,6 +30,7 @@ from offrl_torch.solvers.penalties import (
     Penalty,
     Values,
     at_pairs,
+    inverse_root,
     whitener,
 )
 from offrl_torch.trainers.fqi import GreedyBackup
@@ -63,9 +64,7 @@ class PEVI(Learner):
 
         With model backups it is over its mean in the first iterate's episodes, and `q` is pessimistic already.
         """
-        rows, vectors, single = self.problem.codec.pairs(observations, actions)
-        bonuses = self.objective.unit * self.objective.bonus.at(rows, vectors)
-        return bonuses[0] if single else bonuses
+        return self.objective.unit * self.objective.bonus.at(observations, actions)
 
 
 class PessimisticBackup(GreedyBackup):
@@ -77,7 +76,7 @@ class PessimisticBackup(GreedyBackup):
         self.beta = self.unit = settings.beta * step_noise(problem.data, problem.gamma)  # in reward units
 
     def planner(self, basis: Basis) -> Planner:
-        problem, self.bonus = self.problem, FixedBonus(basis)
+        problem, self.bonus = self.problem, FixedBonus(basis, self.problem.codec)
         unknown = (lambda left: problem.floor) if self.beta else problem.typical_value
         return Planner(basis, problem.range, unknown, self.beta)
 
@@ -117,8 +116,13 @@ class PessimisticBackup(GreedyBackup):
 class FixedBonus:
     """Of a table or of given features."""
 
-    def __init__(self, basis: Basis) -> None:
-        self.at = basis.bonuses
+    def __init__(self, basis: Basis, codec: Codec) -> None:
+        self.basis, self.codec = basis, codec
+
+    def at(self, observations: Any, actions: ArrayLike) -> np.ndarray:
+        rows, vectors, single = self.codec.pairs(observations, actions)
+        bonuses = self.basis.bonuses(rows, vectors)
+        return bonuses[0] if single else bonuses
 
     def refresh(self) -> None:
         pass
@@ -142,7 +146,7 @@ class ModelBonus(Penalty):
     def charge(self, states: Tensor, actions: Tensor, step: Transition, unit: Tensor, values: Values) -> Tensor:
         return BONUS_WEIGHT * unit * (self._bonuses(step.last_layer) / self.mean - 1).clamp(0, LOST)
 
-    def at(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    def at(self, observations: Any, actions: ArrayLike) -> np.ndarray:
         found = at_pairs(
             self.problem, lambda *pairs: self._bonuses(self.models.features(*pairs)), observations, actions
         )
@@ -178,11 +182,8 @@ class LastLayerBonus:
             return bonuses[0]
         return bonuses.T if actions is None else (bonuses.T * actions).sum(-1)
 
-    def at(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        codec = self.problem.codec
-        states = codec.encode_observations(with_clock(observations, 0) if codec.horizon else observations)
-        encoded = states, actions if codec.discrete else codec.encode_actions(actions)
-        return self(*(torch.from_numpy(part).to(self.root) for part in encoded)).cpu().numpy()
+    def at(self, observations: Any, actions: ArrayLike) -> np.ndarray:
+        return at_pairs(self.problem, self, observations, actions)
 
     @torch.no_grad()
     def refresh(self) -> None:
@@ -193,11 +194,10 @@ class LastLayerBonus:
         features = self._features(sample.observations, sample.actions)
         chosen = features * sample.actions.T[..., None] if self.problem.discrete else features
         covariance = (chosen.mT @ features).cpu().double() * len(self.problem.data) / len(sample.rows)
-        spectrum, axes = torch.linalg.eigh(covariance)
-        self.root.copy_(axes * (spectrum.clamp(min=0) + 1).rsqrt()[:, None])
+        self.root.copy_(inverse_root(covariance))
         bonuses = elliptical_bonus(features, self.root)
         self.mean.copy_((bonuses.T * sample.actions).sum(-1).mean() if self.problem.discrete else bonuses.mean())
 
     def _features(self, observations: Tensor, actions: Tensor | None) -> Tensor:
         given = None if self.problem.discrete or actions is None else actions[None, None]
-        return nn.functional.pad(self.net.features(observations, given), (1, 0), value=1.0)
+        return _with_constant(self.net.features(observations, given))

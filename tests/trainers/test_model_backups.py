@@ -146,6 +146,12 @@ def test_pevis_bonus_is_the_ellipse_of_the_models_features_and_sees_unlogged_act
     assert trainer.bonus(data.observations, data.actions).mean() == pytest.approx(1, rel=0.2)
 
 
+def test_pevis_bonus_takes_discrete_actions():
+    data = detour(True, episodes=100)
+    bonuses = fitted(data, 200, "PEVI")[1].bonus(data.observations, data.actions)
+    assert bonuses.shape == (len(data),) and bonuses.mean() == pytest.approx(1, rel=0.05)
+
+
 def test_the_shift_budget_binds_and_its_weights_turn_the_logs_into_the_policys_actions():
     rng = np.random.default_rng(0)
     states, actions = rng.normal(size=(8000, 1)), rng.normal(-0.3, 0.2, (8000, 1)).clip(-1, 1)

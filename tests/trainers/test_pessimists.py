@@ -214,6 +214,8 @@ def test_prorl_ignores_a_constant_reward():
     [
         ("ModelBased", {"objective": "regret", "net": "mlp"}, "needs a table"),
         ("ModelBased", {"reference": always([1.0, 0])}, "objective=relative"),
+        ("MIS", {"beta": 0}, "greater than 0"),
+        ("BiLevel", {"beta": 0}, "greater than 0"),
         ("FQI", {"regularisation": 1}, "needs an actor"),
         ("PSPI", {"regularisation": 1, "start": "uniform"}, "start=logged"),
         ("PSPI", {"features": "fourier"}, "must be a function"),
