@@ -4,8 +4,8 @@
     python benchmarks/quality.py --config benchmarks/quality/official.yaml
     python benchmarks/quality.py 'tasks=[cartpole-mixed]' 'contestants=[bc,"pspi:beta=2"]' seeds=5
 
-A contestant is a learner with optional settings, or one of d3rlpy's. Each finished run is kept in results/, so a
-rerun makes only the missing ones, and `run=false` reports those that are there.
+A contestant is a learner with optional settings, or one of d3rlpy's. Each finished run is kept, so a rerun makes only
+the missing ones, and `run=false` reports those that are there. Ours are in results/, and d3rlpy's in quality/d3rlpy/.
 """
 
 import argparse
@@ -37,6 +37,10 @@ SCORING = threading.Lock()  # Gymnasium imports an environment on first use, whi
 Job = dict[str, Any]
 
 
+def is_peer(contestant: str) -> bool:
+    return contestant.startswith("d3rlpy/")
+
+
 def vectors(data: offrl.Dataset, observations: np.ndarray) -> np.ndarray:
     """What d3rlpy's networks read."""
     space = data.observation_space
@@ -60,13 +64,13 @@ def write_arrays(data: offrl.Dataset, path: Path) -> None:
 
 
 def load(path: Path, data: offrl.Dataset) -> Rule:
-    if path.suffix != ".pt":
+    if path.suffix != ".pt2":
         return offrl.load_policy(path)
-    script, space = torch.jit.load(path), data.action_space
+    program, space = torch.export.load(path).module(), data.action_space
 
     @torch.no_grad()
     def act(observations: np.ndarray) -> np.ndarray:
-        actions = script(torch.from_numpy(vectors(data, observations))).numpy()
+        actions = program(torch.from_numpy(vectors(data, observations))).numpy()
         return (
             np.eye(space.n)[actions] if isinstance(space, gym.spaces.Discrete) else actions.clip(space.low, space.high)
         )
@@ -77,11 +81,12 @@ def load(path: Path, data: offrl.Dataset) -> Rule:
 def result_path(job: Job) -> Path:
     name = f"{job['contestant']}, seed {job['seed']}.json".replace("/", " ").replace(":", " ")
     budget = f"{job['seconds']}s-{job['steps']}steps-{job['cores']}cores"
-    return HERE / "results/quality" / budget / job["task"].replace("/", "-") / name
+    folder = "quality/d3rlpy" if is_peer(job["contestant"]) else "results/quality"
+    return HERE / folder / budget / job["task"].replace("/", "-") / name
 
 
 def run(job: Job) -> None:
-    problem, peer = task(job["task"]), job["contestant"].startswith("d3rlpy/")
+    problem, peer = task(job["task"]), is_peer(job["contestant"])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "job.json").write_text(json.dumps(job))
@@ -108,10 +113,11 @@ def jobs(config: Any) -> list[Job]:
     budget = {name: config[name] for name in ("seconds", "steps", "cores", "episodes")}
     return [
         {"task": name, "contestant": contestant, "seed": seed, **budget}
+        | ({"seconds": config.peer_seconds} if is_peer(contestant) else {})
         for seed in range(max(config.seeds, config.peer_seeds))
         for contestant in config.contestants
         for name in config.tasks
-        if seed < (config.peer_seeds if contestant.startswith("d3rlpy/") else config.seeds)
+        if seed < (config.peer_seeds if is_peer(contestant) else config.seeds)
         if not (contestant in CONTINUOUS_ONLY and isinstance(task(name).data.action_space, gym.spaces.Discrete))
     ]
 

@@ -18,6 +18,7 @@ contestants: [pspi, pevi, bilevel, model, d3rlpy/td3bc, d3rlpy/iql, d3rlpy/cql]
 seeds: 3
 peer_seeds: 1
 seconds: 240 # a run's limit. Our learners stop sooner if they have made their own number of updates
+peer_seconds: ${seconds}
 steps: null # a run's number of updates, in place of each learner's own
 cores: 2 # of a run
 jobs: 1 # runs at a time

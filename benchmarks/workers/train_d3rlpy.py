@@ -5,9 +5,11 @@ from pathlib import Path
 
 import d3rlpy
 import numpy as np
+import torch
 from budget import Budget
 from d3rlpy import algos
 from d3rlpy.preprocessing import MinMaxActionScaler, ReturnBasedRewardScaler, StandardObservationScaler
+from torch.export import Dim
 
 
 def configured(name: str, discrete: bool, task: str, bounds: np.ndarray) -> d3rlpy.base.LearnableConfig:
@@ -27,6 +29,19 @@ def configured(name: str, discrete: bool, task: str, bounds: np.ndarray) -> d3rl
     return algos.CQLConfig(alpha_learning_rate=0.0, conservative_weight=weight, **networks, **shared)
 
 
+class Acting(torch.nn.Module):
+    """What d3rlpy's `save_policy` would save. That needs TorchScript, which PyTorch no longer has."""
+
+    def __init__(self, algo: algos.QLearningAlgoBase) -> None:
+        super().__init__()
+        self.algo, self.networks = algo, torch.nn.ModuleDict(algo.impl.modules.get_torch_modules())
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        inputs, outputs = self.algo.observation_scaler, self.algo.action_scaler
+        actions = self.algo.impl.predict_best_action(inputs.transform(observations) if inputs else observations)
+        return outputs.reverse_transform(actions) if outputs else actions
+
+
 def main() -> None:
     budget = Budget()
     job, log = budget.job, dict(np.load(budget.folder / "arrays.npz"))
@@ -41,7 +56,10 @@ def main() -> None:
     algo = configured(job["contestant"].removeprefix("d3rlpy/"), bounds.ndim == 0, job["task"], bounds).create()
 
     def save(path: Path) -> None:
-        algo.save_policy(str(path.with_suffix(".pt")))
+        sample = log["observations"][:16]
+        program = torch.export.export(Acting(algo), (torch.tensor(sample),), dynamic_shapes=[{0: Dim("batch")}])
+        np.testing.assert_allclose(program.module()(torch.tensor(sample)).detach(), algo.predict(sample), atol=1e-5)
+        torch.export.save(program, path.with_suffix(".pt2"))
 
     algo.fit(data, 1, 1, logger_adapter=d3rlpy.logging.NoopAdapterFactory(), show_progress=False)  # fits the scalers
     budget.start()
