@@ -14,8 +14,9 @@ from offrl_torch.engine.run import Hooks
 
 STORED = Path(__file__).parent / "stored"
 ANSWERS = json.loads((STORED / "answers.json").read_text())
-RUN_ANSWERS = json.loads((STORED / "runs/answers.json").read_text())
-RUN_ANSWERS |= json.loads((STORED / "runs/answers-4-5.json").read_text())
+RUN_ANSWERS = {
+    name: answers for path in STORED.glob("runs/*.json") for name, answers in json.loads(path.read_text()).items()
+}
 
 
 @pytest.mark.parametrize("name", ANSWERS)

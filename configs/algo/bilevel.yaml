@@ -13,6 +13,6 @@ weight_cap: 100
 lr: {default: 0.0005, discrete: 0.001, model_backups: 0.003}
 actor_lr: {default: null, model_backups: 0.001}
 target_rate: 0.05
-steps: {default: 15000, neural_continuous: 24000, model_backups: 60000}
+steps: {default: 15000, neural_continuous: 24000, model_backups: 72000}
 batch_size: 256
 hidden: [128, 128]

@@ -19,7 +19,7 @@ from offrl_torch.policies.trained import ActionValues, NetworkPolicy
 
 ROLLOUT, MINIBATCHES = 32, 8  # the updates of a round: steps of the model, and then gradient steps on them
 ROUND = ROLLOUT + MINIBATCHES
-CLONING_SHARE, MODEL_SHARE = 0.13, 0.2  # of the run
+CLONING_SHARE, MODEL_SHARE = 0.28, 1 / 6  # of the run
 WARM_UP = 0.03  # the share of rounds in which only the critic learns
 ETA = 3.0  # for the methods that have no such setting
 STD = 0.2  # of every iterate's continuous actions, in half ranges

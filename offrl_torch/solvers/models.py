@@ -10,10 +10,12 @@ from torch.nn import functional
 
 from offrl_torch.data import Batch
 from offrl_torch.engine import Metrics
+from offrl_torch.engine.devices import own_randomness
 from offrl_torch.function_classes import Networks
 from offrl_torch.nets import soft_update
 from offrl_torch.nets.dynamics import next_clock
 from offrl_torch.nets.ensembles import ResidualMLP, Shape
+from offrl_torch.solvers.gaps import MOST_COLUMNS, Gaps
 from offrl_torch.solvers.next_observations import CategoricalNext, GaussianNext
 
 MEMBERS, LAYERS = 4, 4
@@ -32,7 +34,7 @@ class Transition(NamedTuple):
     next_observations: Tensor
     in_horizon: Tensor | float  # 0 at a horizon's last step, and else 1
     disagreement: Tensor  # of the members on the next observation, over its mean in the logs
-    novelty: Tensor  # of the next observation: about 0 where the logs go, and rising as log odds beyond
+    gap_depth: Tensor  # of the next observation: 0 where the logs go
     alternatives: Tensor  # (E, B, O): each member's next observation, with the same noise
     last_layer: Tensor  # (E, B, W): each member's features
 
@@ -43,12 +45,13 @@ class Models:
         self.batch_size, self.width = networks.settings.batch_size, max(networks.settings.hidden)
         self.updates, self.members, keep, rows = updates, members, self.run.keep, self.packed.rows
 
-        def build(shape: Shape, layers: int = LAYERS) -> ResidualMLP:
-            return ResidualMLP(replace(shape, hidden=(self.width,) * layers), networks.bf16).to(self.problem.device)
+        def build(shape: Shape) -> ResidualMLP:
+            return ResidualMLP(replace(shape, hidden=(self.width,) * LAYERS), networks.bf16).to(self.problem.device)
 
         held_out = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0)).to(rows.device)
         count = min(len(rows) // VALIDATE_EVERY, SAMPLE)
         self.rows, self.validation = rows[held_out[count:]], self.packed.batch(rows[held_out[: count or None]])
+        self.going_on = self.packed.batch(self.validation.rows[self.validation.discounts > 0])
         self.dynamics, self.size = networks.dynamics(members, build), self.validation.observations.shape[1]
         self.best = networks.target("best_dynamics", self.dynamics.net)
         self.least_error = keep("least_model_error", torch.tensor(1e30, device=rows.device))
@@ -59,11 +62,11 @@ class Models:
         self.next = (
             CategoricalNext(self.dynamics)
             if self.dynamics.states
-            else GaussianNext(self.dynamics, self.run, self.packed.spread(rows, 8 * SAMPLE), build)
+            else GaussianNext(self.dynamics, self.run, self.packed.spread(rows, 8 * SAMPLE))
         )
+        self.gaps: Gaps | None = None
         schedule = {"decay_steps": updates, "warm_up": 50, "beta2": 0.99}
-        trained = self.dynamics, *self.next.trained
-        self.optimiser = networks.adam("model_optimiser", *trained, lr=lr * min(128 / self.width, 1), **schedule)
+        self.optimiser = networks.adam("model_optimiser", self.dynamics, lr=lr * min(128 / self.width, 1), **schedule)
 
     def fit(self, behaviour: Batch) -> bool:
         """Keeps the weights with the least held-out error. Disagreement is then measured against `behaviour`'s.
@@ -80,12 +83,12 @@ class Models:
         if finished := not run.replaying and run.done == end:
             soft_update(self.dynamics.net, self.best, 1.0)
             self._calibrate(behaviour)
+        if run.done == end and 1 < self.size <= MOST_COLUMNS:  # also on resuming: no checkpoint holds them
+            self.gaps = self._find_gaps()
         return finished
 
     def update(self, batch: Batch) -> Metrics:
-        losses = self.next.losses(self.packed.sample(self.batch_size, self.rows))
-        self.optimiser.minimise(torch.stack([*losses.values()]).sum())
-        return {name: loss.detach() for name, loss in losses.items()}
+        return {"loss/model": self.optimiser.minimise(self.next.loss(self.packed.sample(self.batch_size, self.rows)))}
 
     def features(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.dynamics.features(observations[:, : self.size], actions[None])
@@ -96,7 +99,7 @@ class Models:
         rewards, ends, outputs = self.dynamics.head(features := self.features(observations, actions))
         alternatives = self.next.sample(observations[:, : self.size], outputs)
         rows = torch.arange(len(actions), device=actions.device)
-        novelty = self.next.novelty(alternatives[rows % self.members, rows])
+        depth = self.gaps.depth(alternatives[rows % self.members, rows]) if self.gaps else 0.0
         continuing = (1 - self.dynamics.can_end * ends.sigmoid().mean(0)) * (self.dynamics.gamma > 0)
         in_horizon: Tensor | float = 1.0
         if codec.horizon:
@@ -111,9 +114,24 @@ class Models:
             alternatives[rows % self.members, rows],
             in_horizon,
             matters * disagreement(self.next.means(outputs)) / self.usual,
-            matters * novelty,
+            matters * depth,
             alternatives,
             features,
+        )
+
+    @torch.no_grad()
+    def misfit(self) -> float:
+        """The share of the held-out changes' variance that the members fail to predict, other than noise."""
+        return self.next.misfit(self.going_on) if len(self.going_on.rows) else 0.0
+
+    @torch.no_grad()
+    def _find_gaps(self) -> Gaps:
+        logs, sample = (self.packed.spread(self.packed.rows, count) for count in (8 * SAMPLE, 2 * SAMPLE))
+        with own_randomness(self.problem.device, 0):
+            outputs = self.dynamics.predict(sample.observations, sample.actions[None])[2]
+            predicted = self.next.sample(sample.observations, outputs)[:, sample.discounts > 0]
+        return Gaps(
+            torch.cat([logs.observations, logs.next_observations[logs.discounts == 0]]), predicted.flatten(0, 1)
         )
 
     @torch.no_grad()
@@ -131,8 +149,8 @@ class Models:
         outputs = self.dynamics.head(self.features(behaviour.observations, behaviour.actions))[2]
         spreads = disagreement(self.next.means(outputs))
         self.usual.copy_((spreads * (behaviour.discounts > 0)).mean().maximum(FEWEST_GOING_ON * spreads.mean()) + 1e-9)
-        if (going_on := self.validation.discounts > 0).any():
-            self.next.calibrate(self.packed.batch(self.validation.rows[going_on]))
+        if len(self.going_on.rows):
+            self.next.calibrate(self.going_on)
 
 
 def disagreement(predictions: Tensor) -> Tensor:

@@ -23,17 +23,20 @@ from offrl_torch.solvers.penalties import LOST, Penalty, at_pairs
 
 # For each unit of β:
 PENALTY_COST = 0.025  # of the method's own penalty, at its largest multiplier
-NOVELTY_COST = 0.15
+GAP_COST = 0.5  # of a cell of depth
 DIVERGENCE_COST = 0.00075  # of a nat of divergence from the clone
+DISTRUST_COST = 0.05  # and more, in standard deviations of the advantages, for each unit of distrust
 REWARD_COST = 0.05  # in standard deviations of the members' rewards
 ADDED_ENDS = 0.001  # the probability of an end that the worst model adds to an average step
 END_FACTOR = 0.5  # and how many times the predicted probability it may add to one step
 
 LEAST_MULTIPLIER, MULTIPLIER_RATE = 0.01, 0.1
-COMMON_ENDS, MOST_DISTRUST = 0.002, 10.0  # a rate of ends that shows the models how a behaviour fails
+COMMON_ENDS = 0.002  # a rate of ends that shows the models how a behaviour fails
+LARGE_MISFIT = 0.05  # at which the distrust is 1
+DEEPEST = 2.0  # the depth in a gap, in cells, at which a rollout stops
 LIFETIME = 150  # the mean length of a rollout that nothing stops
 FROM_STARTS = 0.3  # the share of rollouts that begin where episodes did
-CRITIC_TRACE, ACTOR_TRACE = 0.98, 0.85
+CRITIC_TRACE, ACTOR_TRACE = 0.98, 0.95
 OUTPUT_SCALE = 0.15  # of the critic's network, in spreads
 
 
@@ -74,7 +77,6 @@ class RolloutCritic:
         self.targets = kept("rollout_targets", ROLLOUT, count, 3)
         self.cursor = keep("rollout_cursor", torch.zeros(1, dtype=torch.long, device=others.device))
         self.multiplier = kept("multiplier", value=1.0)
-        self.distrust = kept("distrust", value=1.0)
         self.typical = kept("typical_value", value=self.logged_value)
         self.end_rate = kept("end_rate", value=float(self.problem.data.terminations.mean()))
 
@@ -131,33 +133,35 @@ class RolloutCritic:
         if self.models.fit(behaviour):
             with torch.no_grad():
                 self.penalty.calibrate(behaviour)
-                self.distrust.fill_(self._distrust())
+        self.distrust = self._distrust()
 
     def _distrust(self) -> float:
-        """Models cannot learn the margins of a behaviour that seldom failed, so the actor then stays nearer to it.
+        """A weight on the divergence from the clone. It is about 0 unless the models predict held-out steps badly.
 
-        In a noisy system that record may be luck, and so counts for less.
+        Their errors count for more beside a behaviour that seldom failed: they cannot have learned its margins.
         """
         weights = self.policy.behaviour.each
-        rate = self.problem.timed.terminations[weights > weights.max() / 2].mean()
-        return max(COMMON_ENDS / max(rate, COMMON_ENDS / MOST_DISTRUST), 1) ** (1 - self.models.next.noisiness())
+        ends = self.problem.timed.terminations[weights > weights.max() / 2]
+        rarity = max(COMMON_ENDS * len(ends) / (ends.sum() + 1), 1) if self.logged_value > self.last_reward else 1
+        return min(rarity * self.models.misfit() / LARGE_MISFIT, 4) ** 3
 
     def _backups(self, states: Tensor, actions: Tensor, step: Transition) -> tuple[Tensor, Tensor, Tensor]:
         """f(s), the pessimistic backup, and the probability that the rollout has neither ended nor left the model."""
         beta, gamma = self.penalty.beta, self.problem.gamma * step.in_horizon
         values, following = self.values(torch.cat([states, step.next_observations])).chunk(2)
-        known = step.disagreement < LOST
+        known = (step.disagreement < LOST) & (step.gap_depth < DEEPEST)
         backups, continuing = td_target(step.rewards, gamma * step.continuing, following), step.continuing * known
         if not beta:
             return values, backups, continuing
         unit = beta * self._rate() * self._at_stake(values)
         own = self.penalty.charge(states, actions, step, PENALTY_COST * unit, self.values)
-        backups = torch.where(known, backups - beta * REWARD_COST * step.reward_std, self.floor)
-        backups = backups - self.multiplier * own - NOVELTY_COST * unit * step.novelty.clamp(max=LOST)
+        lost = values.clamp(self.floor - self.logged_spread, self.floor)  # or leaving would escape the other charges
+        backups = torch.where(known, backups - beta * REWARD_COST * step.reward_std, lost)
+        backups = backups - self.multiplier * own - GAP_COST * unit * step.gap_depth.clamp(max=DEEPEST)
         if self.models.dynamics.can_end:  # an end that loses value counts more, the rarer ends are
             factor = beta * (ADDED_ENDS / self.end_rate).clamp(max=END_FACTOR)
-            lost = (self.typical - step.rewards * known).clamp(min=0)
-            backups = backups - factor * (1 - continuing) * step.in_horizon * lost
+            loss = (self.typical - step.rewards * known).clamp(min=0)
+            backups = backups - factor * (1 - continuing) * step.in_horizon * loss
         return values, backups, continuing
 
     def _at_stake(self, values: Tensor) -> Tensor:
@@ -180,9 +184,9 @@ class RolloutCritic:
         traces = self.problem.gamma * goes_on[..., None] * values.new_tensor([CRITIC_TRACE, ACTOR_TRACE])
         shortfalls, advantages = generalised_advantages(errors[..., None], traces).unbind(-1)
         gap = advantages.std().clamp(min=1e-6)
-        irreversible = self.distrust * self._end_loss()  # no budget lowers what an end puts at stake
-        stakes = (self.multiplier * self._at_stake(values)).maximum(irreversible)
-        pulls = self.penalty.beta * DIVERGENCE_COST * self._rate() * stakes / gap
+        stakes = (self.multiplier * self._at_stake(values)).maximum(self._end_loss())  # no budget lowers an end's loss
+        pulls = DIVERGENCE_COST * self._rate() * stakes / gap
+        pulls = self.penalty.beta * (pulls + DISTRUST_COST * self.distrust)
         self.targets.copy_(torch.stack([values + shortfalls, (advantages - advantages.mean()) / gap, pulls], -1))
         self.typical.copy_(values.mean().clamp(min=self.logged_value))
         self.end_rate.lerp_(ends.mean(), 0.1)

@@ -13,6 +13,8 @@ import offrl_torch as offrl
 from offrl_torch.engine.run import Hooks
 from offrl_torch.envs import LinearQuadratic, random_mdp
 from offrl_torch.objectives.bellman import generalised_advantages
+from offrl_torch.solvers.gaps import Gaps
+from offrl_torch.solvers.models import Models
 
 MODEL = {**SMALL, "backups": "model", "holdout": 0, "compile": False}
 UNIT = Box(-1, 1, (1,))
@@ -110,14 +112,52 @@ def test_rollouts_have_the_logged_noise_and_keep_a_repeated_column_a_copy():
     np.testing.assert_allclose(drawn[:, 0], drawn[:, 2], atol=1e-3)
 
 
-def test_a_gap_in_the_logs_is_novel_and_their_tails_are_not():
+def depths(logged, asked, predicted=None):
+    logged, asked = torch.tensor(logged).float(), torch.tensor(asked).float()
+    return Gaps(logged, logged if predicted is None else torch.tensor(predicted).float()).depth(asked).tolist()
+
+
+@pytest.mark.parametrize("angle", [0, 0.5, np.pi / 4, 2])
+def test_a_pillars_depth_is_its_radius_in_cells_in_whichever_columns_and_units(angle):
+    points = np.random.default_rng(0).uniform(-1, 1, (80_000, 3))
+    centre = 0.3 * np.array([np.cos(angle), np.sin(angle)])
+    points = points[np.linalg.norm(points[:, ::2] - centre, axis=1) > 0.3][:64_000]  # so 60 cells span the range of 2
+    asked = np.array([[centre[0], 0, centre[1]], [-2 * centre[0], 0, -2 * centre[1]], [3, 0, 0]])
+    inside, *outside = depths(points * [1e3, 1, 0.01], asked * [1e3, 1, 0.01])
+    assert 9 - 2**0.5 <= inside + 1 <= 9 and outside == [0, 0]
+
+
+def test_the_inside_of_a_bend_is_a_gap():
+    points = np.random.default_rng(0).uniform(0, 1, (40_000, 2))
+    for flip in ([1, 1], [1, -1]):
+        inside, beyond = depths(points[points.min(1) < 0.2] * flip, np.array([[0.4, 0.4], [0.9, 0.9]]) * flip)
+        assert inside > 5 and beyond == 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_tails_counts_and_constants_have_no_gaps(seed):
+    rng = np.random.default_rng(seed)
+    normal = rng.normal(size=(20_000, 3)) @ rng.normal(size=(3, 3))
+    points = np.column_stack([normal, rng.poisson(1, 20_000), np.ones(20_000)])
+    assert max(depths(points, rng.uniform(points.min(0) - 1, points.max(0) + 1, (2000, 5)))) == 0
+
+
+def test_a_gap_that_the_models_own_predictions_fall_in_does_not_count():
+    angles = np.random.default_rng(0).uniform(0, 2 * np.pi, 10_000)
+    circle = np.column_stack([np.sin(angles), np.cos(angles)])
+    assert depths(circle, [[0, 0]])[0] > 10
+    assert depths(circle, [[0, 0]], np.vstack([circle, 0.5 * circle[:10]])) == [0]
+
+
+def test_rollouts_know_a_wall_that_the_logs_never_touched_even_after_resuming(tmp_path):
     rng = np.random.default_rng(0)
-    states = rng.normal(size=(12_000, 2))
-    states = states[np.abs(states[:, 0]) > 0.4]
-    actions = rng.uniform(-1, 1, (len(states), 1))
-    trainer = fitted(transitions(states, actions, actions[:, 0], states), 3000, hidden=(64, 64))[1]
-    gap, usual, tail = imagined(trainer, np.array([[0.0, 0], [1, 0], [1, 3.5]]), np.zeros((3, 1))).novelty
-    assert gap > 0.5 > 0.02 > max(usual, tail)
+    states, actions = rng.uniform(-1, 1, (12_000, 2)), rng.uniform(-1, 1, (12_000, 1))
+    free = np.abs(states).max(1) > 0.4
+    data = transitions(states[free], actions[free], actions[free, 0], states[free] + 0.02 * actions[free])
+    learner(data).fit(900, out=tmp_path)
+    (resumed := learner(data)).fit(940, out=tmp_path, resume=True)
+    inside, outside = imagined(resumed, np.array([[0.0, 0], [0.7, 0]]), np.zeros((2, 1))).gap_depth
+    assert inside > 3 and outside == 0
 
 
 @pytest.mark.parametrize("name", ["PSPI", "PEVI", "BiLevel", "ModelBased"])
@@ -170,14 +210,14 @@ def test_the_shift_budget_binds_and_its_weights_turn_the_logs_into_the_policys_a
 def test_the_relative_objective_trusts_its_reference_where_the_absolute_one_retreats():
     data = lure()
     reference = offrl.BC(dataclasses.replace(data, actions=0.8 * np.tanh(data.observations) + 0.6), **SMALL).fit(300)
-    policy = fitted(data, 1500, "ModelBased", gamma=0.8, objective="relative", reference=reference)[0]
+    policy = fitted(data, 1800, "ModelBased", gamma=0.8, objective="relative", reference=reference)[0]
     assert departure(policy) > 0.5
 
 
 @pytest.mark.parametrize("name", ["PSPI", "ModelBased"])
 def test_discrete_states_and_actions_reach_the_exact_optimum(name):
     mdp, uniform = random_mdp(seed=3), np.full((6, 3), 1 / 3)
-    policy = fitted(log_mdp(mdp, uniform, 4000), 1500, name, gamma=0.9, net="mlp", actor_lr=0.01)[0]
+    policy = fitted(log_mdp(mdp, uniform, 4000), 1800, name, gamma=0.9, net="mlp", actor_lr=0.01)[0]
     best, logged = mdp.value(mdp.optimal_policy(0.9), 0.9), mdp.value(uniform, 0.9)
     assert mdp.value(policy.probs(np.arange(6)), 0.9) > best - 0.05 * (best - logged)
 
@@ -204,32 +244,55 @@ def test_no_imagined_reward_exceeds_a_goals():
     assert (float(rewards.min()), float(rewards.max())) == pytest.approx((0, 1), abs=1e-5)
 
 
-@pytest.mark.parametrize(("ends", "noise", "distrust"), [(40, 0, 1), (2, 0, 4), (0, 0, 10), (0, 0.5**0.5, 10**0.5)])
-def test_the_actor_stays_nearer_to_a_behaviour_that_seldom_failed_unless_by_luck(ends, noise, distrust):
+@pytest.mark.parametrize(
+    ("ends", "misfit", "distrust"), [(40, 0.005, 0.001), (40, 0.05, 1), (1, 0.025, 8), (1, 0.3, 64), (0, 0.05, 1)]
+)
+def test_distrust_grows_with_the_misfit_and_where_the_behaviour_seldom_failed(ends, misfit, distrust):
     states = np.linspace(-1, 1, 4000)[:, None]
     data = transitions(states, 0 * states, np.ones(4000), states, np.arange(4000) < ends)
     critic = fitted(data, 1, start="logged")[1].run.result.evaluation
-    critic.models.next.noise.fill_(noise)
+    critic.models.misfit = lambda: misfit
     assert critic._distrust() == pytest.approx(distrust)
+
+
+def test_the_misfit_is_the_variance_that_the_models_miss_other_than_noise():
+    rng = np.random.default_rng(0)
+    states, actions = rng.normal(size=(20_000, 2)), rng.uniform(-1, 1, (20_000, 1))
+    following = states + 0.1 * np.column_stack([actions, rng.normal(size=20_000)])
+    models = fitted(transitions(states, actions, actions[:, 0], following), 1500)[1].run.result.evaluation.models
+    assert models.misfit() < 0.03
+    with torch.no_grad():  # errors in the first column, with a mean of 0.5, about which the members disagree
+        models.dynamics.net.bias4[:, 0, 2] += torch.tensor([-1.5, 0.5, 0.5, 2.5])
+    assert models.misfit() == pytest.approx(0.5**2 / 2, abs=0.03)
+
+
+def test_the_actor_stays_at_the_clone_beside_models_that_predict_badly(monkeypatch):
+    monkeypatch.setattr(Models, "misfit", lambda self: 0.3)
+    rng = np.random.default_rng(0)
+    states, actions = rng.normal(size=(4000, 1)), rng.normal(0, 0.3, (4000, 1)).clip(-1, 1)
+    data = transitions(states, actions, actions[:, 0], states)
+    wary, bold = (fitted(data, 1500, gamma=0.5, start="logged", beta=beta)[0].act(states).mean() for beta in (20, 0))
+    assert abs(wary) < 0.1 < 0.6 < bold
 
 
 def test_the_pessimistic_backup_by_hand():
     states = np.linspace(-1, 1, 200)[:, None]
     trainer = fitted(transitions(states, 0 * states, np.ones(200), states, np.arange(200) < 10), 1, gamma=0.9)[1]
-    critic, ones = trainer.run.result.evaluation, torch.ones(4)
+    critic, ones = trainer.run.result.evaluation, torch.ones(5)
     critic.values, critic.floor, critic.last_reward = lambda observations: observations[:, 0], -2.0, 1.0
     critic.typical.fill_(5), critic.end_rate.fill_(0.01), critic.multiplier.fill_(0.5)
-    step = imagined(trainer, states[:4], 0 * states[:4])._replace(
+    step = imagined(trainer, states[:5], 0 * states[:5])._replace(
         rewards=ones,
-        reward_std=torch.tensor([0, 0.25, 0, 0]),
-        continuing=torch.tensor([1, 1, 0.5, 1]),
-        next_observations=torch.full((4, 1), 10.0),
-        disagreement=torch.tensor([0.5, 3, 1, 25]),
-        novelty=torch.tensor([0, 2.0, 0, 0]),
+        reward_std=torch.tensor([0, 0.25, 0, 0, 0]),
+        continuing=torch.tensor([1, 1, 0.5, 1, 1]),
+        next_observations=torch.full((5, 1), 10.0),
+        disagreement=torch.tensor([0.5, 3, 1, 25, 1]),
+        gap_depth=torch.tensor([0, 1.0, 0, 0, 3]),
     )
     share = (1 - 0.9 * 0.99) * (8 + 2)  # one step's, of the value above the floor
-    expected = [10, 10 - 0.25 - (0.25 * 2 + 3 * 2) * share, 5.5 - 2 * 0.5 * (5 - 1), -2 - 0.25 * 20 * share - 2 * 5]
-    assert critic._backups(torch.full((4, 1), 8.0), ones[:, None], step)[1].tolist() == pytest.approx(
+    expected = [10, 10 - 0.25 - (0.25 * 2 + 10) * share, 5.5 - 2 * 0.5 * (5 - 1), -2 - 0.25 * 20 * share - 2 * 5]
+    expected.append(-2 - 10 * 2 * share - 2 * 5)
+    assert critic._backups(torch.full((5, 1), 8.0), ones[:, None], step)[1].tolist() == pytest.approx(
         expected, abs=1e-4
     )
 
@@ -242,7 +305,7 @@ def test_it_takes_the_detour_in_any_units():
 def test_with_a_horizon_it_invests_only_with_a_step_to_spare():
     rng = np.random.default_rng(0)
     states, actions = rng.uniform(-1, 1, (2, 5000, 1))
-    policy = fitted(transitions(states, actions, (3 * states - actions)[:, 0], actions), 2500, gamma=1, horizon=2)[0]
+    policy = fitted(transitions(states, actions, (3 * states - actions)[:, 0], actions), 3000, gamma=1, horizon=2)[0]
     policy.reset()
     assert policy.act([0.0]) > 0.7 > -0.7 > policy.act([0.0])
 
