@@ -12,6 +12,7 @@ from offrl_torch.nets.distributions import gumbel
 MARGIN = 0.2  # of the logged range, by which an observation may leave it
 JITTER = 0.03  # the most noise on a model's input, in standard deviations
 MISFIT = 2.0  # residuals up to this multiple of the members' spread are their error, and not noise
+OUTLIER = 2.0  # residuals count up to this in the misfit, so that a rare jump, as at a wall, does not set it
 MOST_CORRELATED = 512  # columns. More, as of an image, are taken as independent
 
 
@@ -83,7 +84,7 @@ class GaussianNext:
         """The share of the changes' variance that the members miss, in the columns where that is not just noise."""
         outputs = self.dynamics.predict(held_out.observations, held_out.actions[None])[2]
         share, _ = _noise(residuals := self.residuals(held_out, outputs))
-        return float((residuals.mean(0) * (1 - share.square())).square().mean())
+        return float((residuals.mean(0) * (1 - share.square())).clamp(-OUTLIER, OUTLIER).square().mean())
 
     def _stds(self, outputs: Tensor) -> Tensor:
         return self.dynamics.gaussian(outputs)[1].mean(0).exp()

@@ -76,6 +76,7 @@ class RolloutCritic:
         )
         self.targets = kept("rollout_targets", ROLLOUT, count, 3)
         self.cursor = keep("rollout_cursor", torch.zeros(1, dtype=torch.long, device=others.device))
+        self.distrust = 0.0  # until the models are fitted
         self.multiplier = kept("multiplier", value=1.0)
         self.typical = kept("typical_value", value=self.logged_value)
         self.end_rate = kept("end_rate", value=float(self.problem.data.terminations.mean()))
@@ -201,6 +202,7 @@ class RolloutCritic:
             "value/start": scale * float(self.values(packed.spread(packed.start_rows).observations).mean()),
             "model/disagreement": float(self.outcomes[..., -1].mean()),
             "model/multiplier": float(self.multiplier),
+            "model/distrust": self.distrust,
             "model/end_rate": float(self.end_rate),
         } | self.penalty.curves()
 

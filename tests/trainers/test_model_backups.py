@@ -264,6 +264,8 @@ def test_the_misfit_is_the_variance_that_the_models_miss_other_than_noise():
     with torch.no_grad():  # errors in the first column, with a mean of 0.5, about which the members disagree
         models.dynamics.net.bias4[:, 0, 2] += torch.tensor([-1.5, 0.5, 0.5, 2.5])
     assert models.misfit() == pytest.approx(0.5**2 / 2, abs=0.03)
+    models.going_on.next_observations[0, 0] += 1000  # one jump, as at a wall
+    assert models.misfit() == pytest.approx(0.5**2 / 2, abs=0.03)
 
 
 def test_the_actor_stays_at_the_clone_beside_models_that_predict_badly(monkeypatch):
