@@ -218,7 +218,7 @@ def test_pevis_networks_earn_nothing_for_staying_where_the_logs_are_dense():
 def test_regularisation_keeps_an_actor_near_the_logs(name):
     actions = np.random.default_rng(0).uniform(-1, 1, 2000)
     data = one_step(actions, actions, np.zeros((2000, 1)))
-    settings = SMALL | ({"objective": "relative", "steps": 1200} if name == "ModelBased" else {"steps": 400})
+    settings = SMALL | ({"objective": "relative", "steps": 1440} if name == "ModelBased" else {"steps": 400})
     free, held = (
         getattr(offrl, name)(data, regularisation=weight, **settings).fit().act(np.zeros(1))[0] for weight in (0, 10)
     )

@@ -30,7 +30,7 @@ def plan(policy, state=0):
     [
         *((name, {}) for name in SURVEY),
         *((name, {"features": lambda states: np.eye(2)[states]}) for name in SURVEY if name != "ModelBased"),
-        *((name, {"net": "mlp", **SMALL, "steps": 1500 if name == "ModelBased" else 400}) for name in SURVEY),
+        *((name, {"net": "mlp", **SMALL, "steps": 1800 if name == "ModelBased" else 400}) for name in SURVEY),
         *((name, {**SMALL, "steps": 400, "lr": 3e-3, "target_rate": 0.1}) for name in ("IQL", "CQL")),
     ],
 )
