@@ -9,7 +9,7 @@ from torch import Tensor
 
 MOST_COLUMNS, MOST_PAIRS = 128, 32
 BINS = 1.5  # times the cube root of the number of observations
-MOST_MISSES = 2e-4  # the share of those predictions that may fall in a pair's gaps
+MOST_MISSES = 2e-4  # the share of the models' predictions that may fall in a pair's gaps
 ENCLOSING = 10  # observations on each side of an empty cell. With fewer, it may lie in a thinning tail
 
 

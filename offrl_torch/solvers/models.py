@@ -99,19 +99,20 @@ class Models:
         rewards, ends, outputs = self.dynamics.head(features := self.features(observations, actions))
         alternatives = self.next.sample(observations[:, : self.size], outputs)
         rows = torch.arange(len(actions), device=actions.device)
-        depth = self.gaps.depth(alternatives[rows % self.members, rows]) if self.gaps else 0.0
         continuing = (1 - self.dynamics.can_end * ends.sigmoid().mean(0)) * (self.dynamics.gamma > 0)
         in_horizon: Tensor | float = 1.0
         if codec.horizon:
             clock, over = next_clock(observations, codec)
             alternatives = torch.cat([alternatives, clock.expand(self.members, -1)[..., None]], -1)
             in_horizon = 1 - over.float()
+        following = alternatives[rows % self.members, rows]
+        depth = self.gaps.depth(following[:, : self.size]) if self.gaps else 0.0
         matters = continuing * in_horizon  # nothing follows an end, and the members were not taught what would
         return Transition(
             (centre[0] + spread[0] * rewards.mean(0)).clamp(least[0], self.largest_reward),
             spread[0] * disagreement(rewards[..., None]),
             continuing,
-            alternatives[rows % self.members, rows],
+            following,
             in_horizon,
             matters * disagreement(self.next.means(outputs)) / self.usual,
             matters * depth,

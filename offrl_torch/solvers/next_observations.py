@@ -11,7 +11,7 @@ from offrl_torch.nets.distributions import gumbel
 
 MARGIN = 0.2  # of the logged range, by which an observation may leave it
 JITTER = 0.03  # the most noise on a model's input, in standard deviations
-MISFIT = 2.0  # residuals up to this multiple of the members' spread are their error, and not noise
+ERROR_SPREADS = 2.0  # residuals up to this multiple of the members' spread are their error, and not noise
 OUTLIER = 2.0  # residuals count up to this in the misfit, so that a rare jump, as at a wall, does not set it
 MOST_CORRELATED = 512  # columns. More, as of an image, are taken as independent
 
@@ -71,9 +71,9 @@ class GaussianNext:
         return (observations + self.dynamics.moments[0, 1:] + _times(changes, self.span)).clamp(*self.limits)
 
     def calibrate(self, held_out: Batch) -> None:
-        """Rollouts get the held-out residuals' noise, with its correlations, as far as it exceeds the members' misfit.
+        """Rollouts get the held-out residuals' noise, with its correlations, as far as it exceeds the members' error.
 
-        Adding the misfit too would shake the states of a deterministic system off the thin set that it can reach.
+        Adding that error too would shake the states of a deterministic system off the thin set that it can reach.
         """
         outputs = self.dynamics.predict(held_out.observations, held_out.actions[None])[2]
         share, typical = _noise(residuals := self.residuals(held_out, outputs))
@@ -93,7 +93,7 @@ class GaussianNext:
 def _noise(residuals: Tensor) -> tuple[Tensor, Tensor]:
     """From the members' (E, B, columns) residuals: the share of noise in each column's deviation, and the deviation."""
     typical = residuals.mean(0).abs().median(0).values / 0.6745  # a robust standard deviation
-    spread = MISFIT * residuals.std(0, correction=int(len(residuals) > 1)).median(0).values
+    spread = ERROR_SPREADS * residuals.std(0, correction=int(len(residuals) > 1)).median(0).values
     return (1 - (spread / typical.clamp(min=1e-12)).square()).clamp(min=0).sqrt(), typical
 
 

@@ -143,7 +143,8 @@ class RolloutCritic:
         """
         weights = self.policy.behaviour.each
         ends = self.problem.timed.terminations[weights > weights.max() / 2]
-        rarity = max(COMMON_ENDS * len(ends) / (ends.sum() + 1), 1) if self.logged_value > self.last_reward else 1
+        ends_lose = self.logged_value > self.last_reward  # not `_end_loss`, which has moved on in a resumed run
+        rarity = max(COMMON_ENDS * len(ends) / (ends.sum() + 1), 1) if ends_lose else 1
         return min(rarity * self.models.misfit() / LARGE_MISFIT, 4) ** 3
 
     def _backups(self, states: Tensor, actions: Tensor, step: Transition) -> tuple[Tensor, Tensor, Tensor]:
