@@ -104,6 +104,8 @@ def run(job: Job) -> None:
             episodes = job["episodes"] if point is points[-1] else CURVE_EPISODES
             with SCORING:
                 point["scores"] = problem.scores(load(path, problem.data), episodes)
+        if not peer:
+            write_atomically(result_path(job).with_suffix(path.suffix), path.read_bytes())
     write_atomically(result_path(job), json.dumps(job | {"points": points}).encode())
     print(f"{job['task']}, {job['contestant']}, seed {job['seed']}: {np.mean(points[-1]['scores']):.1f}", flush=True)
 

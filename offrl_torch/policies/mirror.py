@@ -51,7 +51,7 @@ class History(nn.Module):
             setattr(self, name, kept.resize_(len(kept) + 1, *weight.shape[1:]))
             kept[-1:] = weight
 
-    def members(self, which: slice = slice(None)) -> Ensemble:
+    def members(self, which: slice | list[int] = slice(None)) -> Ensemble:
         return Ensemble.of(self.shape, {name: weight[which] for name, weight in self.named_buffers()})
 
 

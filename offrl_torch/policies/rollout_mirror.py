@@ -44,10 +44,11 @@ class Evaluation(ActionValues, Protocol):
 
 
 class RolloutActor(NetworkPolicy):
-    """A run clones, fits the models, and then makes as many rounds as its budget allows."""
+    """A run clones, fits the models, makes as many rounds as its budget allows, and keeps the best iterate."""
 
-    evaluation: Evaluation  # the critic sets these two
+    evaluation: Evaluation  # the critic sets these three
     fit_models: Callable[[], None]
+    choose_iterate: Callable[[], None]
 
     def __init__(self, networks: Networks, start: str, step_size: float = ETA) -> None:
         run, settings = networks.run, networks.settings
@@ -79,6 +80,8 @@ class RolloutActor(NetworkPolicy):
         for index in range(self.count):
             self.round = index
             yield index
+        if not run.replaying:
+            self.choose_iterate()
 
     def step(self, critic: Evaluation, decay: float = 1.0) -> None:
         if self.round < self.warm_up:

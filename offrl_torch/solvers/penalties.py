@@ -16,6 +16,7 @@ from offrl_torch.policies.rollout_mirror import RolloutActor
 from offrl_torch.solvers.models import Models, Transition
 
 LOST = 20.0  # the disagreement at which a rollout has left the model, and stops
+DEEPEST = 2.0  # and the depth in a gap, in cells
 Values = Callable[[Tensor], Tensor]
 
 
@@ -56,6 +57,11 @@ class Penalty:
 
     def curves(self) -> dict[str, float]:
         return {}
+
+
+def known(step: Transition) -> Tensor:
+    """Whether each rollout is still within the models."""
+    return (step.disagreement < LOST) & (step.gap_depth < DEEPEST)
 
 
 def whitener(features: Tensor, count: float) -> Tensor:

@@ -18,8 +18,9 @@ from offrl_torch.engine.devices import own_randomness
 from offrl_torch.function_classes import Networks
 from offrl_torch.objectives.bellman import generalised_advantages, regression_loss, td_target
 from offrl_torch.policies.rollout_mirror import MINIBATCHES, ROLLOUT, RolloutActor, Samples
+from offrl_torch.solvers.iterates import Iterates
 from offrl_torch.solvers.models import SAMPLE, Transition
-from offrl_torch.solvers.penalties import LOST, Penalty, at_pairs
+from offrl_torch.solvers.penalties import DEEPEST, LOST, Penalty, at_pairs, known
 
 # For each unit of β:
 PENALTY_COST = 0.025  # of the method's own penalty, at its largest multiplier
@@ -33,7 +34,6 @@ END_FACTOR = 0.5  # and how many times the predicted probability it may add to o
 LEAST_MULTIPLIER, MULTIPLIER_RATE = 0.01, 0.1
 COMMON_ENDS = 0.002  # a rate of ends that shows the models how a behaviour fails
 LARGE_MISFIT = 0.05  # at which the distrust is 1
-DEEPEST = 2.0  # the depth in a gap, in cells, at which a rollout stops
 LIFETIME = 150  # the mean length of a rollout that nothing stops
 FROM_STARTS = 0.3  # the share of rollouts that begin where episodes did
 CRITIC_TRACE, ACTOR_TRACE = 0.98, 0.95
@@ -54,7 +54,8 @@ class RolloutCritic:
         self.run.result, self.run.compile_from = policy, 3_000
 
         self.floor, self.logged_value = _floor(self.problem), self.problem.units.centre / self.problem.units.scale
-        data = self.problem.data
+        self.iterates = Iterates(policy, self.net, penalty, self.floor)
+        policy.choose_iterate, data = self.iterates.choose, self.problem.data
         self.last_reward = (
             float(data.rewards[data.terminations].mean()) / self.problem.units.scale
             if data.terminations.any()
@@ -151,18 +152,18 @@ class RolloutCritic:
         """f(s), the pessimistic backup, and the probability that the rollout has neither ended nor left the model."""
         beta, gamma = self.penalty.beta, self.problem.gamma * step.in_horizon
         values, following = self.values(torch.cat([states, step.next_observations])).chunk(2)
-        known = (step.disagreement < LOST) & (step.gap_depth < DEEPEST)
-        backups, continuing = td_target(step.rewards, gamma * step.continuing, following), step.continuing * known
+        inside = known(step)
+        backups, continuing = td_target(step.rewards, gamma * step.continuing, following), step.continuing * inside
         if not beta:
             return values, backups, continuing
         unit = beta * self._rate() * self._at_stake(values)
         own = self.penalty.charge(states, actions, step, PENALTY_COST * unit, self.values)
         lost = values.clamp(self.floor - self.logged_spread, self.floor)  # or leaving would escape the other charges
-        backups = torch.where(known, backups - beta * REWARD_COST * step.reward_std, lost)
+        backups = torch.where(inside, backups - beta * REWARD_COST * step.reward_std, lost)
         backups = backups - self.multiplier * own - GAP_COST * unit * step.gap_depth.clamp(max=DEEPEST)
         if self.models.dynamics.can_end:  # an end that loses value counts more, the rarer ends are
             factor = beta * (ADDED_ENDS / self.end_rate).clamp(max=END_FACTOR)
-            loss = (self.typical - step.rewards * known).clamp(min=0)
+            loss = (self.typical - step.rewards * inside).clamp(min=0)
             backups = backups - factor * (1 - continuing) * step.in_horizon * loss
         return values, backups, continuing
 
@@ -195,6 +196,7 @@ class RolloutCritic:
         excess = self.penalty.over_budget(disagreement.mean()).clamp(-1, 1)
         if self.policy.round >= self.policy.warm_up:
             self.multiplier.mul_((MULTIPLIER_RATE * excess).exp()).clamp_(LEAST_MULTIPLIER, 1)
+        self.iterates.offer(excess)
 
     @torch.no_grad()
     def _curves(self) -> dict[str, float]:

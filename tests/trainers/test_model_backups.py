@@ -325,15 +325,16 @@ def test_it_resumes_in_every_phase(stop, tmp_path):
     np.testing.assert_allclose(policy.answers(data.observations)[..., 1], 0.2, atol=1e-5)
 
 
-@pytest.mark.parametrize("stop", [90, 115, 200])
+@pytest.mark.parametrize("stop", [90, 115, 200, 319])
 @pytest.mark.parametrize("name", ["PEVI", "BiLevel", "ModelBased"])
 def test_the_others_resume_with_their_penalties(name, stop, tmp_path):
     data = detour(False, episodes=100)
     interrupt = Hooks(updated=lambda done: done == stop and signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
-        learner(data, name).fit(320, out=tmp_path, hooks=interrupt)
-    (resumed := learner(data, name)).fit(320, out=tmp_path, resume=True)
-    assert same_weights(resumed, fitted(data, 320, name)[1])
+        learner(data, name, gamma=0.5).fit(320, out=tmp_path, hooks=interrupt)
+    (resumed := learner(data, name, gamma=0.5)).fit(320, out=tmp_path, resume=True)
+    assert same_weights(resumed, fitted(data, 320, name, gamma=0.5)[1])
+    assert len(resumed.run.result.evaluation.iterates.actors) > 1
 
 
 def test_more_steps_are_more_rounds_with_the_same_models(tmp_path):

@@ -1,0 +1,127 @@
+"""The choice among a run's iterates, by whole episodes in the models."""
+
+import numpy as np
+import pytest
+import torch
+from tasks import SMALL, log_linear_quadratic
+
+import offrl_torch as offrl
+from offrl_torch.solvers.iterates import LAG, _episode
+from offrl_torch.solvers.models import Transition
+
+MODEL = {**SMALL, "backups": "model", "holdout": 0, "compile": False}
+
+
+def started(steps=1, **settings):
+    (trainer := offrl.PSPI(log_linear_quadratic(20, length=20), **MODEL | settings)).fit(steps)
+    return trainer.run.result.evaluation.iterates
+
+
+def add(iterates, *means, excess=0.0):
+    """Candidates that always take one action, each with a critic that says so."""
+    for mean in means:
+        for net in (iterates.policy.actor.net, iterates.critic):
+            *_, weight, bias = net.parameters()
+            weight.data.zero_(), bias.data.fill_(np.arctanh(mean))
+        for later in range(LAG + 1):  # its excess takes a while to show
+            iterates._record(torch.tensor(excess if later == LAG else -1.0), keep=not later)
+
+
+def world(iterates, rewards, continuing=1.0, disagreement=lambda actions: 0 * actions, gap_depth=0.0):
+    def step(states, actions):
+        taken, ones = actions[:, 0], torch.ones(len(actions))
+        parts = rewards(taken), 0, continuing * ones, states, 1.0, disagreement(taken), gap_depth * ones
+        return Transition(*parts, None, None)
+
+    iterates.penalty.models.step = step
+
+
+@pytest.mark.parametrize(
+    ("beta", "world_has", "expected"),
+    [
+        (20, {}, 2 * 1.75),
+        (20, {"continuing": 0.5}, 2 * (1 + 0.25 + 0.0625)),
+        (20, {"disagreement": lambda a: 0 * a + 3}, 2 * 1.75 - 0.125 * 2 * (2 + 1) * 1.75),
+        (20, {"gap_depth": 2.0}, 2 - 0.75),
+        (20, {"gap_depth": 2.0, "continuing": 0.5}, 2 - 0.75 / 2),
+        (0, {"gap_depth": 2.0, "disagreement": lambda a: 0 * a + 30}, 2 * 1.75),
+    ],
+)
+def test_a_pessimistic_return_by_hand(beta, world_has, expected):
+    iterates = started(beta=beta)
+    iterates.gamma, iterates.length, iterates.floor = 0.5, 3, -1.0
+    add(iterates, 0.5, 0.25)
+    world(iterates, lambda actions: 4 * actions, **world_has)
+    found = iterates.returns([0, 1], 4)
+    assert found[0].tolist() == pytest.approx([expected] * found.shape[1], abs=1e-5)
+    assert (found[1] < found[0]).all()
+
+
+@pytest.mark.parametrize(
+    ("rewards", "disagreement", "chosen"),
+    [
+        (lambda a: 1 - (a - 0.3).abs(), lambda a: 0 * a, 0.3),  # the run peaked, and then fell
+        (lambda a: 1 + a, lambda a: 0 * a, 0.9),
+        (lambda a: 1 + a, lambda a: 10 * (a > 0.55), 0.5),  # the models only guess at the later gains
+        (lambda a: 1 - a, lambda a: 0 * a, 0.0),
+        (lambda a: 1 + 0 * a, lambda a: 0 * a, 0.0),
+    ],
+)
+def test_it_keeps_the_best_iterate_and_its_critic(rewards, disagreement, chosen):
+    iterates = started(gamma=0.5)
+    iterates.wanted, iterates.floor = True, 0.0
+    add(iterates, *np.arange(10) / 10)
+    world(iterates, rewards, disagreement=disagreement)
+    iterates.choose()
+    states = torch.zeros(1, 2)
+    assert float(iterates.policy.at(states).mean.detach()) == pytest.approx(chosen, abs=1e-5)
+    assert float(iterates.critic(states).detach().tanh()) == pytest.approx(chosen, abs=1e-5)
+
+
+def test_noise_seldom_displaces_the_first_iterate():
+    torch.manual_seed(0)
+    iterates, moved = started(gamma=0.5), 0
+    iterates.wanted, empty = True, [(kept, kept.state_dict()) for kept in (iterates.actors, iterates.critics)]
+    world(iterates, torch.randn_like)
+    for _ in range(30):
+        for kept, weights in empty:
+            for name, weight in weights.items():
+                setattr(kept, name, weight.clone())
+        iterates.record = iterates.record[:0]
+        add(iterates, 0.0, 0.2, 0.4)
+        iterates.choose()
+        moved += float(iterates.policy.at(torch.zeros(1, 2)).mean.detach()) > 0.1
+    assert moved <= 4
+
+
+@pytest.mark.parametrize(
+    ("length", "settings", "expected"),
+    [
+        (200, {}, (1, 200)),
+        (20, {}, (1, 1000)),  # too short to be more than the logs' own cut
+        (200, {"gamma": 0.75}, (0.75, 20)),
+        (200, {"gamma": 0.999}, (1, 5000)),
+        (200, {"gamma": 1, "horizon": 7}, (1, 7)),
+    ],
+)
+def test_the_episodes_of_the_comparison(length, settings, expected):
+    found = _episode(offrl.PSPI(log_linear_quadratic(3, length=length), **MODEL | settings).problem)
+    assert found == pytest.approx(expected, abs=0 if expected[1] < 5000 else 1)
+
+
+def test_a_run_compares_its_iterates_unless_it_is_short_or_its_policy_is_sampled():
+    whole = started(1000, gamma=0.5)
+    assert len(whole.actors) == whole.record[:, 1].sum() > 10
+    assert torch.equal(whole.actors.weight0[0], whole.policy.clone.net.weight0[0])
+    assert not len(started(1000, gamma=0.99).actors) and not len(started(1000, gamma=0.5, output="last").actors)
+
+
+@pytest.mark.parametrize(("last", "chosen"), [(-1.0, 0.2), (0.0, 0.2), (0.5, 0.4), (1.0, 0.6)])
+def test_a_candidate_keeps_the_budget_about_as_well_as_the_last_iterate(last, chosen):
+    iterates = started(gamma=0.5)
+    iterates.wanted = True
+    for mean, excess in [(0, -1.0), (0.2, 0.2), (0.4, 0.6), (0.6, 1.0), (0.1, last)]:
+        add(iterates, mean, excess=excess)
+    world(iterates, lambda actions: actions)
+    iterates.choose()
+    assert float(iterates.policy.at(torch.zeros(1, 2)).mean.detach()) == pytest.approx(chosen, abs=1e-5)
