@@ -1,7 +1,7 @@
 trainer: ModelBased
 objective: absolute
 caution: 2
-disagreement_budget: 1.5
+disagreement_budget: 1.8
 members: 4
 level: 0.95
 regularisation: 0

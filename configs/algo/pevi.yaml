@@ -1,7 +1,7 @@
 trainer: PEVI
 backups: auto
 beta: {default: 5, neural: 3, model_backups: 20}
-disagreement_budget: 1.5
+disagreement_budget: 1.8
 push: {default: 1, neural_continuous: 3}
 start: {default: logged, neural_continuous: best}
 regularisation: {default: 0, neural_continuous: 1, model_backups: 0}

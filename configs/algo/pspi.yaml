@@ -2,7 +2,7 @@ trainer: PSPI
 backups: auto
 pessimism: relative
 beta: {default: 0.5, neural_continuous: 20, model_backups: 20}
-disagreement_budget: 1.5
+disagreement_budget: 1.8
 eta: {default: 0.15, discrete: 0.5, neural_continuous: 0.08, model_backups: 3}
 rounds: {default: 30, tabular: 200}
 start: {default: logged, neural_continuous: best}
