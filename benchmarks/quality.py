@@ -5,7 +5,8 @@
     python benchmarks/quality.py 'tasks=[cartpole-mixed]' 'contestants=[bc,"pspi:beta=2"]' seeds=5
 
 A contestant is a learner with optional settings, or one of d3rlpy's. Each finished run is kept, so a rerun makes only
-the missing ones, and `run=false` reports those that are there. Ours are in results/, and d3rlpy's in quality/d3rlpy/.
+the missing ones, and `run=false` reports those that are there. Ours are in the folder `results`, and d3rlpy's in
+quality/d3rlpy/. `results=benchmarks/quality/published run=false` reports the runs behind docs/results.md.
 """
 
 import argparse
@@ -78,14 +79,15 @@ def load(path: Path, data: offrl.Dataset) -> Rule:
     return act
 
 
-def result_path(job: Job) -> Path:
+def result_path(job: Job, results: str) -> Path:
     name = f"{job['contestant']}, seed {job['seed']}.json".replace("/", " ").replace(":", " ")
     budget = f"{job['seconds']}s-{job['steps']}steps-{job['cores']}cores"
-    folder = "quality/d3rlpy" if is_peer(job["contestant"]) else "results/quality"
-    return HERE / folder / budget / job["task"].replace("/", "-") / name
+    folder = HERE / "quality/d3rlpy" if is_peer(job["contestant"]) else Path(results)
+    return folder / budget / job["task"].replace("/", "-") / name
 
 
-def run(job: Job) -> None:
+def run(job: Job, result: Path) -> None:
+    """Writes its scores to `result`, and beside that our final policy."""
     problem, peer = task(job["task"]), is_peer(job["contestant"])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -105,8 +107,8 @@ def run(job: Job) -> None:
             with SCORING:
                 point["scores"] = problem.scores(load(path, problem.data), episodes)
         if not peer:
-            write_atomically(result_path(job).with_suffix(path.suffix), path.read_bytes())
-    write_atomically(result_path(job), json.dumps(job | {"points": points}).encode())
+            write_atomically(result.with_suffix(path.suffix), path.read_bytes())
+    write_atomically(result, json.dumps(job | {"points": points}).encode())
     print(f"{job['task']}, {job['contestant']}, seed {job['seed']}: {np.mean(points[-1]['scores']):.1f}", flush=True)
 
 
@@ -124,19 +126,24 @@ def jobs(config: Any) -> list[Job]:
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def configured(description: str | None) -> Any:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--config", type=Path, default=HERE / "quality/local.yaml")
     parser.add_argument("overrides", nargs="*", help="name=value, for any name in the config")
     options = parser.parse_args()
     config = OmegaConf.merge(OmegaConf.load(HERE / "quality/local.yaml"), OmegaConf.load(options.config))
     OmegaConf.set_struct(config, True)
     config.merge_with_dotlist(options.overrides)
-    planned = jobs(config)
+    return config
+
+
+def main() -> None:
+    config = configured(__doc__)
+    planned = {result_path(job, config.results): job for job in jobs(config)}
     if config.run:
         with ThreadPoolExecutor(config.jobs) as pool:
-            list(pool.map(run, [job for job in planned if not result_path(job).exists()]))
-    report([json.loads(path.read_text()) for path in map(result_path, planned) if path.exists()], config)
+            list(pool.map(lambda path: run(planned[path], path), [path for path in planned if not path.exists()]))
+    report([json.loads(path.read_text()) for path in planned if path.exists()], config)
 
 
 if __name__ == "__main__":

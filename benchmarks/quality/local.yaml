@@ -24,4 +24,5 @@ cores: 2 # of a run
 jobs: 1 # runs at a time
 episodes: 20 # behind a final score
 run: true
+results: benchmarks/results/quality # the folder of our runs
 figure: benchmarks/results/quality.png
