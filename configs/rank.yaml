@@ -9,5 +9,5 @@ defaults:
 
 checkpoints: null # run folders, checkpoints, saved policies, ONNX files or constants: 'checkpoints=[runs/a,always:SMS]'
 against: null # another such policy to compare each with; by default the logged one
-method: auto # one of evaluate's, lower_bound, bvft or lstd_tournament
+method: auto # one of evaluate's, lower_bound, model_rollouts, bvft or lstd_tournament
 out: null # the folder for result.json and report.html; by default a new one under runs/

@@ -43,7 +43,7 @@ RUNS = {
     "v4-cql": lambda: offrl.CQL(logs(MEASURED, DOSES), **TINY),
     "v5-table": lambda: offrl.PSPI(logs(STATES, CHOICES), rounds=12, horizon=2, **TINY),
     "v5-bilevel": lambda: offrl.BiLevel(logs(MEASURED, DOSES), rounds=2, regularisation=1, **TINY),
-    "v5-rollouts": lambda: offrl.PSPI(logs(MEASURED, DOSES), backups="model", **TINY),
+    "v5-rollouts": lambda: offrl.PSPI(logs(MEASURED, DOSES), backups="model", disagreement_budget=1.5, **TINY),
     "v5-pevi": lambda: offrl.PEVI(logs(MEASURED, DOSES), **TINY),
 }
 ESTIMATOR_RUNS = {

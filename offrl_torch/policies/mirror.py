@@ -21,7 +21,7 @@ class MirrorSettings(LearnerSettings):
     start: Literal["logged", "best", "uniform"]
     """The first iterate: a clone of the logs, a clone of their best episodes, or uniform as in the survey."""
     output: Output
-    """The last iterate's most likely action (greedy), samples of it (last), or the survey's mixture of iterates."""
+    """The final iterate's most likely action (greedy), samples of the last one (last), or the survey's mixture."""
     distil: bool
     """Whether a greedy policy over discrete actions is distilled into one network, if one acts as the iterate does."""
     regularisation: NonNegativeFloat

@@ -11,7 +11,7 @@ from offrl_torch.data import Codec, Dataset, cells, columns
 from offrl_torch.data.exported import Exported
 from offrl_torch.data.external import External, Spaces, ask, require_policy
 from offrl_torch.data.timing import without_clock
-from offrl_torch.nets import Critic, Policy
+from offrl_torch.nets import Categorical, Critic, Policy
 
 CPU = torch.device("cpu")
 Target = Policy | External
@@ -144,6 +144,13 @@ class TargetPolicy:
         drawn = self.draw(self.rows, member)[0]
         rows = drawn.cpu().double().numpy()
         return rows / rows.sum(1, keepdims=True) if self.codec.discrete else self.codec.unscale_actions(rows)
+
+
+def sample_at(policy: Target, codec: Codec, states: Tensor, members: Tensor, step: int) -> Tensor:
+    """Its actions at a model's encoded states. `members` picks each row's member of a mixture, modulo their number."""
+    asked = TargetPolicy(policy, codec.decode_observations(states.cpu().numpy()), codec, states.device, step)
+    actions = asked.draw(asked.rows)[members % asked.members, asked.rows]
+    return Categorical(actions.log() - (-torch.rand_like(actions).log()).log()).mode() if codec.discrete else actions
 
 
 def require_allowed(policy: Target, data: Dataset, codec: Codec) -> None:

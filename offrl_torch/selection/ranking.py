@@ -16,7 +16,9 @@ from offrl_torch.evaluation.estimate import Estimate, Named
 from offrl_torch.evaluation.problem import Problem
 from offrl_torch.evaluation.scores import Scores
 from offrl_torch.evaluation.settings import EvaluationSettings
+from offrl_torch.function_classes import choice
 from offrl_torch.policies import Target
+from offrl_torch.selection.model_rollouts import ModelRollouts
 from offrl_torch.selection.tournaments import bvft, lstd_tournament
 from offrl_torch.trainers.brm_estimator import BRMEstimator
 from offrl_torch.trainers.fqe import FQE
@@ -24,7 +26,7 @@ from offrl_torch.trainers.lstdq import LSTDQ
 
 Tournament = Callable[[np.ndarray, np.ndarray], np.ndarray]
 TOURNAMENTS: dict[str, Tournament] = {"bvft": bvft, "lstd_tournament": lstd_tournament}
-METHODS = (*estimate.METHODS, "lower_bound", *TOURNAMENTS)
+METHODS = (*estimate.METHODS, "lower_bound", "model_rollouts", *TOURNAMENTS)
 ENTRANTS = (  # the critics that a tournament chooses among, for each policy
     (FQE, {"net": "mlp", "features": None}),
     (FQE, {"net": "mlp", "features": None, "hidden": (32, 32)}),
@@ -77,6 +79,9 @@ def rank(
         estimates[name] = found = estimate.conclude(problem, method, judged, rival, self_graded)
         guarded = _guarded(problem, judged.scores) if method == "auto" else found.value
         scores[name] = found.lower if method == "lower_bound" else guarded
+    if method == "model_rollouts" or (method == "auto" and _suits_models(problem)):
+        given, method = problem.settings.model_dump() | problem.estimator_settings, "model_rollouts"
+        scores = ModelRollouts(data, policies, **given).fit(progress=progress)
     order = sorted(scores, key=lambda name: (-scores[name], -estimates[name].value))
     return Ranking({name: scores[name] for name in order}, {name: estimates[name] for name in order}, method, level)
 
@@ -86,7 +91,8 @@ def check(method: str, settings: dict[str, Any]) -> str:
     if method not in METHODS:
         raise ValueError(f"unknown method {method!r}: choose from {', '.join(METHODS)}")
     estimate.checked(
-        judge := "auto" if method == "lower_bound" else "fqe" if method in TOURNAMENTS else method, settings
+        judge := "auto" if method in ("lower_bound", "model_rollouts") else "fqe" if method in TOURNAMENTS else method,
+        settings,
     )
     return judge
 
@@ -100,6 +106,12 @@ def _named(candidates: Mapping[str, Named] | Sequence[Named]) -> dict[str, Targe
             for at, each in enumerate(candidates)
         }
     return {name: open_policy(each) for name, each in candidates.items()}
+
+
+def _suits_models(problem: Problem) -> bool:
+    """Where learners use model backups, policies go far from the logs, and estimates are too vague to order them."""
+    kind = choice.choose("auto", problem.whole, False, False)
+    return not problem.class_given and choice.backups("auto", kind, problem.whole, False) == "model"
 
 
 def _guarded(problem: Problem, found: Scores) -> float:

@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from offrl_torch.data import Batch
-from offrl_torch.engine import Metrics, TrainingProblem
+from offrl_torch.engine import Metrics
 from offrl_torch.engine.devices import own_randomness
 from offrl_torch.function_classes import Networks
 from offrl_torch.objectives.bellman import generalised_advantages, regression_loss, td_target
 from offrl_torch.policies.rollout_mirror import MINIBATCHES, ROLLOUT, RolloutActor, Samples
+from offrl_torch.solvers.episodes import ModelEpisodes, floor_value
 from offrl_torch.solvers.iterates import Iterates
 from offrl_torch.solvers.models import SAMPLE, Transition
 from offrl_torch.solvers.penalties import DEEPEST, LOST, Penalty, at_pairs, known
@@ -53,8 +54,8 @@ class RolloutCritic:
         policy.evaluation, policy.more_curves, policy.fit_models = self, self._curves, self._fit_models
         self.run.result, self.run.compile_from = policy, 3_000
 
-        self.floor, self.logged_value = _floor(self.problem), self.problem.units.centre / self.problem.units.scale
-        self.iterates = Iterates(policy, self.net, penalty, self.floor)
+        self.floor, self.logged_value = floor_value(self.problem), self.problem.units.centre / self.problem.units.scale
+        self.iterates = Iterates(policy, self.net, ModelEpisodes(self.models, penalty.beta))
         policy.choose_iterate, data = self.iterates.choose, self.problem.data
         self.last_reward = (
             float(data.rewards[data.terminations].mean()) / self.problem.units.scale
@@ -208,14 +209,3 @@ class RolloutCritic:
             "model/distrust": self.distrust,
             "model/end_rate": float(self.end_rate),
         } | self.penalty.curves()
-
-
-def _floor(problem: TrainingProblem) -> float:
-    """The value of the logs' poor rewards, for ever. It takes a low quantile, so that one disaster does not set it."""
-    data, gamma = problem.data, problem.gamma
-    steps = problem.horizon or (math.inf if gamma < 1 else int(data.episode_lengths.max()))
-    length = (1 - gamma**steps) / (1 - gamma) if gamma < 1 else steps
-    parts = (data.rewards[~data.terminations], length), (data.rewards[data.terminations], 1)
-    return (
-        min(float(np.quantile(rewards, 0.01)) * times for rewards, times in parts if len(rewards)) / problem.units.scale
-    )

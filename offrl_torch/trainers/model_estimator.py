@@ -13,8 +13,9 @@ from offrl_torch.base import Estimator
 from offrl_torch.data import Batch
 from offrl_torch.engine import Checked, Metrics, Run
 from offrl_torch.function_classes import Networks
-from offrl_torch.nets import Categorical, Critic
-from offrl_torch.policies import Target, TargetPolicy
+from offrl_torch.nets import Critic
+from offrl_torch.policies import TargetPolicy
+from offrl_torch.policies.target import sample_at
 from offrl_torch.solvers.evaluation import NetworkEvaluation, Value
 from offrl_torch.trainers.fqe import TDSettings, TemporalDifference
 
@@ -69,9 +70,9 @@ class ModelLikelihood(TemporalDifference):
         problem, states = self.problem, starts.expand(self.settings.members, -1, -1)
         weights = torch.ones(states.shape[:2], device=problem.device)
         returns = torch.zeros_like(weights)
-        members = torch.randperm(weights.numel()).to(problem.device) % self.pi.members
+        members = torch.randperm(weights.numel()).to(problem.device)
         for step in range(problem.horizon or MOST_STEPS):
-            actions = self._act(fit.policy, states.flatten(0, 1), members, step)
+            actions = sample_at(fit.policy, problem.codec.without_clock(), states.flatten(0, 1), members, step)
             rewards, discounts, states = self.dynamics(states, actions.view(*weights.shape, -1))
             returns, weights = returns + weights * rewards, weights * discounts
             if weights.mean() < NEGLIGIBLE:
@@ -82,14 +83,6 @@ class ModelLikelihood(TemporalDifference):
             elif problem.gamma == 1 and fit.finished:
                 raise ValueError("in the learned model this policy never terminates: use a gamma below 1")
         return returns
-
-    def _act(self, policy: Target, states: Tensor, members: Tensor, step: int) -> Tensor:
-        codec = self.problem.codec.without_clock()
-        asked = TargetPolicy(policy, codec.decode_observations(states.cpu().numpy()), codec, states.device, step)
-        actions = asked.draw(asked.rows)[members, asked.rows]
-        return (
-            Categorical(actions.log() - (-torch.rand_like(actions).log()).log()).mode() if codec.discrete else actions
-        )
 
 
 class ModelEstimator(Estimator):

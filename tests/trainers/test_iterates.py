@@ -6,7 +6,8 @@ import torch
 from tasks import SMALL, log_linear_quadratic
 
 import offrl_torch as offrl
-from offrl_torch.solvers.iterates import LAG, _episode
+from offrl_torch.solvers.episodes import discount_and_length
+from offrl_torch.solvers.iterates import LAG
 from offrl_torch.solvers.models import Transition
 
 MODEL = {**SMALL, "backups": "model", "holdout": 0, "compile": False}
@@ -33,7 +34,7 @@ def world(iterates, rewards, continuing=1.0, disagreement=lambda actions: 0 * ac
         parts = rewards(taken), 0, continuing * ones, states, 1.0, disagreement(taken), gap_depth * ones
         return Transition(*parts, None, None)
 
-    iterates.penalty.models.step = step
+    iterates.episodes.models.step = step
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,8 @@ def world(iterates, rewards, continuing=1.0, disagreement=lambda actions: 0 * ac
 )
 def test_a_pessimistic_return_by_hand(beta, world_has, expected):
     iterates = started(beta=beta)
-    iterates.gamma, iterates.length, iterates.floor = 0.5, 3, -1.0
+    episodes = iterates.episodes
+    episodes.gamma, episodes.length, episodes.floor = 0.5, 3, -1.0
     add(iterates, 0.5, 0.25)
     world(iterates, lambda actions: 4 * actions, **world_has)
     found = iterates.returns([0, 1], 4)
@@ -69,7 +71,7 @@ def test_a_pessimistic_return_by_hand(beta, world_has, expected):
 )
 def test_it_keeps_the_best_iterate_and_its_critic(rewards, disagreement, chosen):
     iterates = started(gamma=0.5)
-    iterates.wanted, iterates.floor = True, 0.0
+    iterates.wanted, iterates.episodes.floor = True, 0.0
     add(iterates, *np.arange(10) / 10)
     world(iterates, rewards, disagreement=disagreement)
     iterates.choose()
@@ -105,7 +107,7 @@ def test_noise_seldom_displaces_the_first_iterate():
     ],
 )
 def test_the_episodes_of_the_comparison(length, settings, expected):
-    found = _episode(offrl.PSPI(log_linear_quadratic(3, length=length), **MODEL | settings).problem)
+    found = discount_and_length(offrl.PSPI(log_linear_quadratic(3, length=length), **MODEL | settings).problem)
     assert found == pytest.approx(expected, abs=0 if expected[1] < 5000 else 1)
 
 
