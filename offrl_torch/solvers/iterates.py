@@ -27,14 +27,14 @@ class Iterates:
         self.critics = policy.run.keep("candidate_critics", History(critic))
         # Each iterate's excess over the budget, and whether it is a candidate.
         self.record = policy.run.keep("iterate_record", torch.zeros(0, 2, device=policy.problem.device))
-        share = episodes.length / (ROLLOUT * policy.count)
+        share = len(episodes.weights) / (ROLLOUT * policy.count)
         self.repeats = min(max(round(AFFORDABLE / 4 / share), 1), 16)
         self.wanted = share <= AFFORDABLE and getattr(policy.settings, "output", "greedy") == "greedy"
 
     def offer(self, excess: Tensor) -> None:
         """Called before each step, with the iterate's excess over the budget. It keeps some evenly spaced ones."""
         steps, every = self.policy.round - self.policy.warm_up, math.ceil(self.policy.count / CANDIDATES)
-        if self.wanted and steps >= 0:
+        if steps == 0 or (self.wanted and steps > 0):  # a run that is extended may come to want the first
             self._record(excess, keep=steps % every == 0)
 
     @torch.no_grad()
@@ -50,10 +50,11 @@ class Iterates:
         leaders = eligible[self.returns(eligible.tolist(), count).mean(1).argsort(descending=True)[:FINALISTS]]
         finalists = sorted({0, *leaders.tolist(), last})
         gains = (returns := self.returns(finalists, 4 * count)) - returns[0]
-        best = int(gains.mean(1).argmax())
-        clear = gains[best].mean() > STANDARD_ERRORS * gains[best].std() / gains.shape[1] ** 0.5
+        # A few disasters of the first iterate would swell the standard error, so the gains are also tried without them.
+        clear = _clear(gains) | _clear(gains.minimum(gains.quantile(0.9, 1, keepdim=True)))
+        chosen = finalists[int((clear * gains.mean(1)).argmax())] if clear.any() else 0
         for net, kept in ((self.policy.actor.net, self.actors), (self.critic, self.critics)):
-            soft_update(net, kept.members().member(finalists[best] if clear else 0), 1.0)
+            soft_update(net, kept.members().member(chosen), 1.0)
 
     def returns(self, candidates: list[int], count: int) -> Tensor:
         """(candidates, episodes), with the same starts and members for all."""
@@ -70,3 +71,7 @@ class Iterates:
         if keep:
             self.actors.append(self.policy.actor.net)
             self.critics.append(self.critic)
+
+
+def _clear(gains: Tensor) -> Tensor:
+    return gains.mean(1) > STANDARD_ERRORS * gains.std(1) / gains.shape[1] ** 0.5

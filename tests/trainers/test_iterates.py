@@ -6,7 +6,7 @@ import torch
 from tasks import SMALL, log_linear_quadratic
 
 import offrl_torch as offrl
-from offrl_torch.solvers.episodes import discount_and_length
+from offrl_torch.solvers.episodes import ModelEpisodes, floor_value, step_weights
 from offrl_torch.solvers.iterates import LAG
 from offrl_torch.solvers.models import Transition
 
@@ -51,7 +51,7 @@ def world(iterates, rewards, continuing=1.0, disagreement=lambda actions: 0 * ac
 def test_a_pessimistic_return_by_hand(beta, world_has, expected):
     iterates = started(beta=beta)
     episodes = iterates.episodes
-    episodes.gamma, episodes.length, episodes.floor = 0.5, 3, -1.0
+    episodes.weights, episodes.floor, episodes.lost_reward = np.array([1, 0.5, 0.25]), -1.0, -1.0
     add(iterates, 0.5, 0.25)
     world(iterates, lambda actions: 4 * actions, **world_has)
     found = iterates.returns([0, 1], 4)
@@ -96,26 +96,80 @@ def test_noise_seldom_displaces_the_first_iterate():
     assert moved <= 4
 
 
+def test_the_first_iterates_rare_disasters_do_not_protect_it():
+    iterates = started(gamma=0.5)
+    iterates.wanted = True
+    add(iterates, 0.0, 0.2)
+
+    def returns(candidates, count):
+        found = torch.tensor(candidates).clamp(max=1)[:, None] + torch.linspace(0, 0.1, 64) * torch.rand(
+            len(candidates), 1
+        )
+        found[0, 0] = -1000
+        return found
+
+    iterates.returns = returns
+    iterates.choose()
+    assert float(iterates.policy.at(torch.zeros(1, 2)).mean.detach()) == pytest.approx(0.2, abs=1e-5)
+
+
 @pytest.mark.parametrize(
-    ("length", "settings", "expected"),
+    ("length", "settings", "steps", "first", "last"),
     [
-        (200, {}, (1, 200)),
-        (20, {}, (1, 1000)),  # too short to be more than the logs' own cut
-        (200, {"gamma": 0.75}, (0.75, 20)),
-        (200, {"gamma": 0.999}, (1, 5000)),
-        (200, {"gamma": 1, "horizon": 7}, (1, 7)),
+        (200, {}, 200, (1 + 0.433) / 2, (0.135 + 0.433) / 2),
+        (20, {}, 1000, 0.55, 0.05),  # too short to be more than the logs' own cut
+        (200, {"gamma": 0.75}, 20, 1, 0.75**19),
+        (200, {"gamma": 1, "horizon": 7}, 7, 1, 1),
     ],
 )
-def test_the_episodes_of_the_comparison(length, settings, expected):
-    found = discount_and_length(offrl.PSPI(log_linear_quadratic(3, length=length), **MODEL | settings).problem)
-    assert found == pytest.approx(expected, abs=0 if expected[1] < 5000 else 1)
+def test_the_weights_of_an_episodes_steps(length, settings, steps, first, last):
+    weights = step_weights(offrl.PSPI(log_linear_quadratic(3, length=length), **MODEL | settings).problem)
+    assert (len(weights), weights[0], weights[-1]) == pytest.approx((steps, first, last), abs=1e-3)
+
+
+def ending_logs(rewards):
+    """Every episode has these rewards, and then terminates."""
+    clock = np.tile(np.arange(len(rewards)), 20)[:, None] / 1.0
+    ends = clock[:, 0] == len(rewards) - 1
+    return offrl.Dataset.from_arrays(
+        clock, np.sin(np.arange(len(clock)))[:, None], np.tile(rewards, 20), clock + 1, ends
+    )
+
+
+def models_episodes(data):
+    (trainer := offrl.PSPI(data, **MODEL)).fit(1)
+    return ModelEpisodes(trainer.run.result.evaluation.models, 20), trainer.problem
+
+
+def test_reaching_a_goal_sooner_counts_though_the_plain_return_is_the_same():
+    episodes, _ = models_episodes(ending_logs([0.0] * 9 + [1.0]))
+
+    def step(states, arrivals):
+        there, none = (states[:, 0] >= arrivals).float(), torch.zeros(len(states))
+        return Transition(there, 0, 1 - there, states + 1, 1.0, none, none, None, None)
+
+    episodes.models.step = step
+    start = float(episodes.models.packed.sample_starts(1).observations)
+    found = episodes.returns(lambda states, index: start + torch.tensor([19.5, 119.5]), 2, 1)
+    assert found[:, 0].tolist() == pytest.approx([(0.99**20 + 0.1) / 2, (0.99**120 + 0.1) / 2], abs=1e-3)
+
+
+@pytest.mark.parametrize(("reward", "floor", "lost"), [(-2.0, -2 * 9.562, -2 * 10 * 0.523), (8.0, 8.0, 0)])
+def test_short_episodes_have_a_floor_to_match_and_leaving_the_models_never_pays(reward, floor, lost):
+    episodes, problem = models_episodes(ending_logs([reward] * 10))
+    scale, none = problem.units.scale, torch.zeros(1)
+    assert (scale * episodes.floor, scale * floor_value(problem)) == pytest.approx((reward, floor), rel=1e-3)
+    episodes.models.step = lambda states, actions: Transition(
+        none, 0, none + 1, states, 1.0, none, none + 5, None, None
+    )
+    assert scale * float(episodes.returns(lambda states, index: none, 1, 1)) == pytest.approx(lost, abs=0.02)
 
 
 def test_a_run_compares_its_iterates_unless_it_is_short_or_its_policy_is_sampled():
     whole = started(1000, gamma=0.5)
     assert len(whole.actors) == whole.record[:, 1].sum() > 10
     assert torch.equal(whole.actors.weight0[0], whole.policy.clone.net.weight0[0])
-    assert not len(started(1000, gamma=0.99).actors) and not len(started(1000, gamma=0.5, output="last").actors)
+    assert len(started(400, gamma=0.99).actors) == len(started(400, gamma=0.5, output="last").actors) == 1
 
 
 @pytest.mark.parametrize(("last", "chosen"), [(-1.0, 0.2), (0.0, 0.2), (0.5, 0.4), (1.0, 0.6)])
