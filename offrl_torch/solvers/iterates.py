@@ -52,7 +52,10 @@ class Iterates:
         gains = (returns := self.returns(finalists, 4 * count)) - returns[0]
         # A few disasters of the first iterate would swell the standard error, so the gains are also tried without them.
         clear = _clear(gains) | _clear(gains.minimum(gains.quantile(0.9, 1, keepdim=True)))
-        chosen = finalists[int((clear * gains.mean(1)).argmax())] if clear.any() else 0
+        rounding = 1e-5 * returns.abs().max()
+        means = torch.where(clear | (gains >= -rounding).all(1), gains.mean(1), -math.inf)
+        # Of those that tie in every episode, the latest has learned the most about states off their common path.
+        chosen = finalists[int((means >= means.max() - rounding).nonzero().max())]
         for net, kept in ((self.policy.actor.net, self.actors), (self.critic, self.critics)):
             soft_update(net, kept.members().member(chosen), 1.0)
 

@@ -66,7 +66,7 @@ def test_a_pessimistic_return_by_hand(beta, world_has, expected):
         (lambda a: 1 + a, lambda a: 0 * a, 0.9),
         (lambda a: 1 + a, lambda a: 10 * (a > 0.55), 0.5),  # the models only guess at the later gains
         (lambda a: 1 - a, lambda a: 0 * a, 0.0),
-        (lambda a: 1 + 0 * a, lambda a: 0 * a, 0.0),
+        (lambda a: 1 + 0 * a, lambda a: 0 * a, 0.9),  # an exact tie
     ],
 )
 def test_it_keeps_the_best_iterate_and_its_critic(rewards, disagreement, chosen):
