@@ -13,7 +13,7 @@ from offrl_torch.engine import Run, TrainingProblem
 from offrl_torch.function_classes import Networks
 from offrl_torch.policies import Target, TrainedPolicy, target
 from offrl_torch.solvers.episodes import ModelEpisodes
-from offrl_torch.solvers.models import SAMPLE, Models
+from offrl_torch.solvers.models import COMPILE_FROM, SAMPLE, Models
 from offrl_torch.trainers.model import BETA_PER_CAUTION, ModelBasedSettings
 
 UPDATES = 12_000
@@ -37,7 +37,7 @@ class ModelRollouts(Trainer[Any]):
 
     def train(self, problem: TrainingProblem, networks: Networks, run: Run) -> None:
         networks.choose_precision(suits_bf16=True)
-        run.result, run.compile_from = TrainedPolicy(), 3_000
+        run.result, run.compile_from = TrainedPolicy(), COMPILE_FROM
         models, codec = Models(networks, run.steps), problem.codec.without_clock()
         models.fit(problem.packed.spread(problem.packed.rows, SAMPLE))
         members = torch.randperm(EPISODES).to(problem.device)

@@ -22,6 +22,7 @@ MEMBERS, LAYERS = 4, 4
 LEARNING_RATE = 0.012  # at a width of 128
 VALIDATE_EVERY, VALIDATIONS = 20, 20  # one transition in so many is held out; how often they are scored
 FEWEST_GOING_ON = 0.05  # the share of steps that count as not terminal, or the usual disagreement could be 0
+COMPILE_FROM = 3_000  # `Run.compile_from`, for a run that fits them
 SAMPLE = 8192  # transitions behind a statistic
 
 

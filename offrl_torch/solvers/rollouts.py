@@ -20,7 +20,7 @@ from offrl_torch.objectives.bellman import generalised_advantages, regression_lo
 from offrl_torch.policies.rollout_mirror import MINIBATCHES, ROLLOUT, RolloutActor, Samples
 from offrl_torch.solvers.episodes import ModelEpisodes, floor_value
 from offrl_torch.solvers.iterates import Iterates
-from offrl_torch.solvers.models import SAMPLE, Transition
+from offrl_torch.solvers.models import COMPILE_FROM, SAMPLE, Transition
 from offrl_torch.solvers.penalties import DEEPEST, LOST, Penalty, at_pairs, known
 
 # For each unit of β:
@@ -52,11 +52,12 @@ class RolloutCritic:
         updates = MINIBATCHES * policy.count
         self.optimiser = networks.adam("optimiser", self.net, lr=self.settings.lr, decay_steps=updates, beta2=0.99)
         policy.evaluation, policy.more_curves, policy.fit_models = self, self._curves, self._fit_models
-        self.run.result, self.run.compile_from = policy, 3_000
+        self.run.result, self.run.compile_from = policy, COMPILE_FROM
 
         self.floor, self.logged_value = floor_value(self.problem), self.problem.units.centre / self.problem.units.scale
         self.iterates = Iterates(policy, self.net, ModelEpisodes(self.models, penalty.beta))
-        policy.choose_iterate, data = self.iterates.choose, self.problem.data
+        policy.choose_iterate = self.iterates.choose
+        data = self.problem.data
         self.last_reward = (
             float(data.rewards[data.terminations].mean()) / self.problem.units.scale
             if data.terminations.any()
