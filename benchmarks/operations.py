@@ -78,12 +78,11 @@ def _count(algo: str, trainer: Any) -> dict[str, float]:
         case "prorl":
             return {"update": 2.25 * v.trained + v.forward + passes(trainer, "advantage").trained + pi.trained}
         case "model":
-            members = trainer.settings.members
-            classifier, minibatch = passes(trainer, "classifier"), ROLLOUT // MINIBATCHES
+            members, minibatch = trainer.settings.members, ROLLOUT // MINIBATCHES
             return {
                 "fit_clone": pi.trained,
-                "update": members * model.trained + classifier.trained,
-                "roll_out": members * model.forward + classifier.forward + 2 * pi.forward + (2 + members) * q.forward,
+                "update": members * model.trained,
+                "roll_out": members * model.forward + 2 * pi.forward + (2 + members) * q.forward,
                 "fit_critic": minibatch * q.trained,
                 "improve": minibatch * (q.trained + pi.trained),
             }

@@ -150,7 +150,7 @@ def sample_at(policy: Target, codec: Codec, states: Tensor, members: Tensor, ste
     """Its actions at a model's encoded states. `members` picks each row's member of a mixture, modulo their number."""
     asked = TargetPolicy(policy, codec.decode_observations(states.cpu().numpy()), codec, states.device, step)
     actions = asked.draw(asked.rows)[members % asked.members, asked.rows]
-    return Categorical(actions.log() - (-torch.rand_like(actions).log()).log()).mode() if codec.discrete else actions
+    return Categorical(actions.log()).sample() if codec.discrete else actions
 
 
 def require_allowed(policy: Target, data: Dataset, codec: Codec) -> None:

@@ -105,7 +105,7 @@ def test_the_first_iterates_rare_disasters_do_not_protect_it():
         found = torch.tensor(candidates).clamp(max=1)[:, None] + torch.linspace(0, 0.1, 64) * torch.rand(
             len(candidates), 1
         )
-        found[0, 0] = -1000
+        found[0, 0], found[0, 1] = -1000, 2  # it also wins one episode
         return found
 
     iterates.returns = returns
