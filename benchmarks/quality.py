@@ -42,8 +42,10 @@ def is_peer(contestant: str) -> bool:
     return contestant.startswith("d3rlpy/")
 
 
-def vectors(data: offrl.Dataset, observations: np.ndarray) -> np.ndarray:
+def vectors(data: offrl.Dataset, observations: np.ndarray | dict[str, Any]) -> np.ndarray:
     """What d3rlpy's networks read."""
+    if isinstance(observations, dict):
+        observations = data.schema.flatten(observations)[0]
     space = data.observation_space
     return (
         np.eye(space.n, dtype="f")[observations] if isinstance(space, gym.spaces.Discrete) else observations.astype("f")

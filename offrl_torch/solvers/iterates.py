@@ -39,7 +39,10 @@ class Iterates:
 
     @torch.no_grad()
     def choose(self) -> None:
-        """The best few meet again in fresh rollouts. The first iterate stays unless one is clearly ahead."""
+        """The best few meet again in fresh rollouts. The first iterate stays unless one is clearly ahead.
+
+        At first they sample their actions, which exposes one that succeeds only by less than the models' errors.
+        """
         if not self.wanted or not (last := len(self.actors)):
             return
         self._record(self.record[-1, 0], keep=True)
@@ -47,7 +50,8 @@ class Iterates:
         soon = torch.cat([excess, excess[-1].expand(LAG)]).unfold(0, LAG + 1, 1).amax(1)[kept > 0]
         eligible = (soon <= excess[-1].clamp(min=0) + SLACK).nonzero()[:, 0]
         count = self.episodes.models.members * math.ceil(self.policy.settings.batch_size / 64)
-        leaders = eligible[self.returns(eligible.tolist(), count).mean(1).argsort(descending=True)[:FINALISTS]]
+        sampled = self.returns(eligible.tolist(), count, sampled=True)
+        leaders = eligible[sampled.mean(1).argsort(descending=True)[:FINALISTS]]
         finalists = sorted({0, *leaders.tolist(), last})
         gains = (returns := self.returns(finalists, 4 * count)) - returns[0]
         # A few disasters of the first iterate would swell the standard error, so the gains are also tried without them.
@@ -59,13 +63,14 @@ class Iterates:
         for net, kept in ((self.policy.actor.net, self.actors), (self.critic, self.critics)):
             soft_update(net, kept.members().member(chosen), 1.0)
 
-    def returns(self, candidates: list[int], count: int) -> Tensor:
+    def returns(self, candidates: list[int], count: int, sampled: bool = False) -> Tensor:
         """(candidates, episodes), with the same starts and members for all."""
         actor = self.policy.actor
         actors = Actor(self.actors.members(candidates), actor.discrete, actor.action_size)
 
         def act(states: Tensor, step: int) -> Tensor:
-            return actors(states).mode().flatten(0, -2)
+            pi = self.policy.about(actors(states)[0].flatten(0, -2))
+            return pi.sample().clamp(-1, 1) if sampled else pi.mode()
 
         return torch.cat([self.episodes.returns(act, len(candidates), count) for _ in range(self.repeats)], 1)
 

@@ -69,7 +69,8 @@ def test_a_pessimistic_return_by_hand(beta, world_has, expected):
         (lambda a: 1 + 0 * a, lambda a: 0 * a, 0.9),  # an exact tie
     ],
 )
-def test_it_keeps_the_best_iterate_and_its_critic(rewards, disagreement, chosen):
+def test_it_keeps_the_best_iterate_and_its_critic(monkeypatch, rewards, disagreement, chosen):
+    monkeypatch.setattr("offrl_torch.policies.rollout_mirror.STD", 0.01)  # less than the candidates lie apart
     iterates = started(gamma=0.5)
     iterates.wanted, iterates.episodes.floor = True, 0.0
     add(iterates, *np.arange(10) / 10)
@@ -78,6 +79,16 @@ def test_it_keeps_the_best_iterate_and_its_critic(rewards, disagreement, chosen)
     states = torch.zeros(1, 2)
     assert float(iterates.policy.at(states).mean.detach()) == pytest.approx(chosen, abs=1e-5)
     assert float(iterates.critic(states).detach().tanh()) == pytest.approx(chosen, abs=1e-5)
+
+
+def test_an_iterate_that_succeeds_only_by_a_hair_is_passed_over():
+    torch.manual_seed(0)
+    iterates = started(gamma=0.5)
+    iterates.wanted = True
+    add(iterates, -0.9, 0.8, -0.2, -0.1, 0.0, 0.1, 0.2)
+    world(iterates, lambda a: torch.where(a < 0.81, 1 + a, -10))  # a cliff, just beyond the second
+    iterates.choose()
+    assert float(iterates.policy.at(torch.zeros(1, 2)).mean.detach()) == pytest.approx(0.2, abs=1e-5)
 
 
 def test_noise_seldom_displaces_the_first_iterate():
@@ -101,7 +112,7 @@ def test_the_first_iterates_rare_disasters_do_not_protect_it():
     iterates.wanted = True
     add(iterates, 0.0, 0.2)
 
-    def returns(candidates, count):
+    def returns(candidates, count, sampled=False):
         found = torch.tensor(candidates).clamp(max=1)[:, None] + torch.linspace(0, 0.1, 64) * torch.rand(
             len(candidates), 1
         )
