@@ -365,3 +365,10 @@ def test_every_update_can_be_traced(monkeypatch, name):
     data = detour(False, episodes=100)
     traced, plain = (fitted(data, 150, name, compile=compile, precision="fp32")[0] for compile in (True, False))
     np.testing.assert_allclose(traced.act(data.observations), plain.act(data.observations), atol=0.01)
+
+
+@pytest.mark.parametrize(("name", "off"), [("PEVI", "beta"), ("ModelBased", "caution")])
+def test_without_pessimism_it_is_pspi_bit_for_bit(name, off):
+    data = detour(False, episodes=100)
+    own, pspi = (fitted(data, 500, each, gamma=0.5, **{key: 0})[0] for each, key in ((name, off), ("PSPI", "beta")))
+    assert same_weights(own.net, pspi.net)
