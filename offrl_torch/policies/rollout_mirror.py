@@ -53,7 +53,7 @@ class RolloutActor(NetworkPolicy):
     def __init__(self, networks: Networks, start: str, step_size: float = ETA) -> None:
         run, settings = networks.run, networks.settings
         self.run, self.settings, self.step_size = run, settings, step_size
-        networks.choose_precision(suits_bf16=True)
+        networks.choose_precision(suits_bf16=not networks.problem.discrete)
         actor = networks.actor("actor", with_std=True, layer_norm=True, zero=True)
         NetworkPolicy.__init__(self, networks.problem, actor)
         cloning = int(CLONING_SHARE * run.steps) * (start != "uniform")
